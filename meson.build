@@ -28,6 +28,9 @@ add_project_arguments(
 root = include_directories('.')
 glib = dependency('glib-2.0', version: '>= 2.72', include_type: 'system')
 xxhash = dependency('libxxhash')
+if cc.has_function('XXH3_64bits_dispatch', prefix: '#include <xxh_x86dispatch.h>', dependencies: xxhash)
+  add_project_arguments('-DHG_HAVE_XXH_DISPATCH', language: 'c')
+endif
 http_parser = cc.find_library('http_parser')
 jansson = dependency('jansson')
 zlib = dependency('zlib')

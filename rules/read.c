@@ -5,7 +5,12 @@
 #include "thrift/call.h"
 #include "thrift/reply.h"
 
+/* The first picks the processor's widest instructions when the program runs. */
+#ifdef HG_HAVE_XXH_DISPATCH
+#include <xxh_x86dispatch.h>
+#else
 #include <xxhash.h>
+#endif
 
 #define USER_MAX 256
 

@@ -12,13 +12,19 @@ typedef enum {
     PART_COUNT
 } Part;
 
+/* A string that is arriving. */
+typedef struct {
+    char *data; /* NULL if absent */
+    size_t len;
+} Text;
+
 /* Follows the path to one place. */
 typedef struct {
     const HgNamePlace *place;
     unsigned depth;                /* of the members of the innermost open value on the path */
     guint counts[HG_PATH_MAX + 2]; /* by depth: how many names there were when that value began */
-    GString *parts[PART_COUNT];    /* NULL if absent */
-    GString *filling;              /* the part that the present string goes to */
+    Text parts[PART_COUNT];
+    Text *filling; /* the part that the present string goes to */
     GPtrArray *names;
     GHashTable *seen; /* the same names, once there are several */
     size_t size;
@@ -31,7 +37,7 @@ struct HgArguments {
     const HgShape *shapes[WATCHED_DEPTH_MAX]; /* by depth: of the open value, or NULL */
     bool at_value[WATCHED_DEPTH_MAX];         /* by depth: whether a map's value is next, and not its key */
     size_t finder_count;
-    Finder finders[HG_PLACES_MAX];
+    Finder finders[];
 };
 
 static HgVisit refuse_container(HgArguments *arguments)
@@ -51,8 +57,8 @@ static bool refuse_names(HgArguments *arguments, const char *problem)
 
 static void clear_part(Finder *finder, Part part)
 {
-    if (finder->parts[part])
-        g_string_free(g_steal_pointer(&finder->parts[part]), TRUE);
+    g_clear_pointer(&finder->parts[part].data, g_free);
+    finder->parts[part].len = 0;
 }
 
 static void clear_parts(Finder *finder)
@@ -63,8 +69,7 @@ static void clear_parts(Finder *finder)
 
 static HgSlice part_text(const Finder *finder, Part part)
 {
-    const GString *text = finder->parts[part];
-    return text ? (HgSlice){text->str, text->len} : HG_NO_SLICE;
+    return (HgSlice){finder->parts[part].data, finder->parts[part].len};
 }
 
 static size_t name_size(const HgName *name)
@@ -124,7 +129,8 @@ static HgVisit begin_part(HgArguments *arguments, Finder *finder, const HgScanIt
         return refuse_names(arguments, "a name is longer than " G_STRINGIFY(HG_NAME_PART_MAX) " bytes")
                    ? HG_VISIT_STOP
                    : HG_VISIT_PASS;
-    finder->filling = finder->parts[part] = g_string_sized_new((gsize)item->number);
+    finder->filling = &finder->parts[part];
+    finder->filling->data = g_malloc((size_t)item->number + 1); /* An empty one is not absent. */
     return HG_VISIT_ENTER;
 }
 
@@ -233,8 +239,11 @@ static void take_text(void *data, HgSlice piece)
 {
     HgArguments *arguments = data;
     for (size_t i = 0; i < arguments->finder_count; i++) {
-        if (arguments->finders[i].filling)
-            g_string_append_len(arguments->finders[i].filling, piece.data, (gssize)piece.len);
+        Text *text = arguments->finders[i].filling;
+        if (!text)
+            continue;
+        memcpy(text->data + text->len, piece.data, piece.len);
+        text->len += piece.len;
     }
 }
 
@@ -252,13 +261,15 @@ HgArguments *hg_arguments_new(const HgMethod *method, HgScanner *scanner)
 {
     static const HgVisitor visitor = {begin_item, take_text, end_item};
     const HgMethodLayout *layout = method->layout;
-    if (!layout->places[0].database && !layout->arguments)
+    size_t count = 0;
+    while (count < HG_PLACES_MAX && layout->places[count].database)
+        count++;
+    if (!count && !layout->arguments)
         return NULL;
-    HgArguments *arguments = g_new0(HgArguments, 1);
-    arguments->method = method;
-    arguments->root = (HgShape){0, HG_TYPE_STRUCT, layout->arguments};
-    for (size_t i = 0; i < HG_PLACES_MAX && layout->places[i].database; i++)
-        arguments->finders[arguments->finder_count++].place = &layout->places[i];
+    HgArguments *arguments = g_malloc(sizeof *arguments + count * sizeof(Finder));
+    *arguments = (HgArguments){method, .root = {0, HG_TYPE_STRUCT, layout->arguments}, .finder_count = count};
+    for (size_t i = 0; i < count; i++)
+        arguments->finders[i] = (Finder){.place = &layout->places[i]};
     hg_scanner_show(scanner, &visitor, arguments);
     return arguments;
 }
@@ -276,6 +287,8 @@ void hg_arguments_free(HgArguments *arguments)
 
 GPtrArray *hg_arguments_take_names(HgArguments *arguments)
 {
+    if (!arguments->finder_count)
+        return NULL;
     Finder *first = &arguments->finders[0];
     for (size_t i = 1; i < arguments->finder_count; i++) {
         const Finder *other = &arguments->finders[i];

@@ -11,6 +11,10 @@
 /* The longest head of a field: in the compact protocol, a type and a padded id. */
 #define FIELD_HEAD_MAX 6
 
+/* A message usually arrives in one piece, with nothing after it. Up to this size, its buffer is made for all
+ * that is in sight, and then needs neither to grow nor to shrink. */
+#define FIRST_CAPACITY_MAX ((size_t)32 * 1024)
+
 typedef enum {
     STATE_HEADER,
     STATE_BODY,
@@ -40,8 +44,8 @@ struct HgDecoder {
     State state;
     Keep keep;
     bool only_if_small;
-    uint64_t size; /* of the message so far */
-    size_t header_size;
+    uint64_t size;   /* of the message so far */
+    size_t in_sight; /* of the message and whatever follows it, when its header ended */
     Buffer *buffer;
     HgArguments *arguments;
     HgScanFrame *deep_frames;
@@ -66,7 +70,8 @@ static void gather(HgDecoder *decoder, HgSlice bytes)
     Buffer *buffer = decoder->buffer;
     size_t len = (buffer ? buffer->len : 0) + bytes.len;
     if (!buffer || len > buffer->capacity) {
-        size_t capacity = buffer ? MAX(len, buffer->capacity + buffer->capacity / 2) : len;
+        size_t likely = buffer ? buffer->capacity + buffer->capacity / 2 : decoder->in_sight;
+        size_t capacity = MAX(len, likely);
         buffer = g_realloc(buffer, sizeof *buffer + capacity);
         if (!decoder->buffer)
             *buffer = (Buffer){.budget = decoder->budget};
@@ -184,10 +189,10 @@ static HgEvent feed_header(HgDecoder *decoder, HgSlice input, size_t *used)
     HgHeader *header = &decoder->header;
     size_t added = keep_start(decoder, input, HG_HEADER_MAX);
     HgSlice start = {decoder->start, decoder->size + added};
-    HgHeaderResult result = hg_header_parse(start, header, &decoder->header_size);
+    HgHeaderResult result = hg_header_parse(start, header);
     if (result != HG_HEADER_FOUND && result != HG_HEADER_PARTIAL)
         return fail_header(decoder, result);
-    *used = result == HG_HEADER_FOUND ? decoder->header_size - decoder->size : added;
+    *used = result == HG_HEADER_FOUND ? decoder->header.size - decoder->size : added;
     decoder->size += *used;
     if (result == HG_HEADER_PARTIAL)
         return HG_EVENT_MORE;
@@ -195,8 +200,9 @@ static HgEvent feed_header(HgDecoder *decoder, HgSlice input, size_t *used)
         describe(decoder, "has the message type of a call");
         return fail(decoder);
     }
+    decoder->in_sight = MIN(header->size + input.len - *used, FIRST_CAPACITY_MAX);
     decoder->stowaways.carried = 0;
-    if (hides_call(decoder, (HgSlice){decoder->start + 1, decoder->header_size - 1}))
+    if (hides_call(decoder, (HgSlice){decoder->start + 1, decoder->header.size - 1}))
         return fail(decoder);
     hg_scanner_start(&decoder->scanner, header->protocol, HG_TYPE_STRUCT, decoder->frames,
                      MIN(max_depth(decoder), USUAL_DEPTH));
@@ -268,7 +274,7 @@ static HgEvent feed_body(HgDecoder *decoder, HgSlice input, size_t *used)
     input.len = *used;
     if (hides_call(decoder, input))
         return fail(decoder);
-    keep_start(decoder, input, decoder->header_size + FIELD_HEAD_MAX);
+    keep_start(decoder, input, decoder->header.size + FIELD_HEAD_MAX);
     decoder->size += input.len;
     if (decoder->keep != KEEP_NOTHING)
         gather(decoder, input);
@@ -320,11 +326,11 @@ void hg_decoder_gather(HgDecoder *decoder, HgGather how)
 {
     bool resumed = decoder->keep != KEEP_NOTHING;
     g_return_if_fail(decoder->state == STATE_BODY);
-    g_return_if_fail(resumed ? how == HG_GATHER_PARTS : decoder->size == decoder->header_size);
+    g_return_if_fail(resumed ? how == HG_GATHER_PARTS : decoder->size == decoder->header.size);
     decoder->keep = how == HG_GATHER_PARTS ? KEEP_PARTS : KEEP_WHOLE;
     decoder->only_if_small = how == HG_GATHER_IF_SMALL;
     if (!resumed)
-        gather(decoder, (HgSlice){decoder->start, decoder->header_size});
+        gather(decoder, (HgSlice){decoder->start, decoder->header.size});
 }
 
 size_t hg_decoder_gathered(const HgDecoder *decoder)
@@ -339,8 +345,8 @@ GBytes *hg_decoder_take_part(HgDecoder *decoder)
 
 static int first_field_id(const HgDecoder *decoder)
 {
-    HgSlice start = {decoder->start + decoder->header_size,
-                     MIN(decoder->size - decoder->header_size, FIELD_HEAD_MAX)};
+    HgSlice start = {decoder->start + decoder->header.size,
+                     MIN(decoder->size - decoder->header.size, FIELD_HEAD_MAX)};
     HgInput in = hg_input_of(start);
     HgFieldHead head;
     hg_token_field(&in, decoder->scanner.compact, 0, &head);

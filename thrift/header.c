@@ -53,7 +53,7 @@ static HgHeaderResult read_compact(HgInput *in, HgHeader *header, uint64_t *type
     return result == HG_HEADER_FOUND ? read_name(in, header) : result;
 }
 
-HgHeaderResult hg_header_parse(HgSlice start, HgHeader *header, size_t *size)
+HgHeaderResult hg_header_parse(HgSlice start, HgHeader *header)
 {
     if (!start.len)
         return HG_HEADER_PARTIAL;
@@ -74,6 +74,6 @@ HgHeaderResult hg_header_parse(HgSlice start, HgHeader *header, size_t *size)
         type >= HG_MESSAGE_CALL && type <= HG_MESSAGE_ONEWAY ? (HgMessageType)type : HG_MESSAGE_CALL;
     header->sequence = (int32_t)sequence;
     header->method = hg_method_find(hg_header_name(header));
-    *size = start.len - hg_input_left(&in);
+    header->size = start.len - hg_input_left(&in);
     return HG_HEADER_FOUND;
 }

@@ -13,6 +13,6 @@ typedef enum {
     HG_HEADER_BAD_NAME, /* the method's name is empty or too long */
 } HgHeaderResult;
 
-/* Reads the header that `start` begins with, and sets `size`. A type that Thrift does not define reads as a
- * call, since a server runs the method whatever the type is. */
-HgHeaderResult hg_header_parse(HgSlice start, HgHeader *header, size_t *size);
+/* Reads the header that `start` begins with. A type that Thrift does not define reads as a call, since a
+ * server runs the method whatever the type is. */
+HgHeaderResult hg_header_parse(HgSlice start, HgHeader *header);

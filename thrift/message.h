@@ -26,6 +26,7 @@ typedef struct {
     HgMessageType type;
     int32_t sequence;
     const HgMethod *method;
+    size_t size; /* of the header as it was sent */
     size_t name_len;
     char name[HG_METHOD_NAME_MAX]; /* the method as it was sent */
 } HgHeader;

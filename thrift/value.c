@@ -1,6 +1,5 @@
 #include "thrift/value.h"
 
-#include "thrift/header.h"
 #include "thrift/scanner.h"
 
 static bool is_compact(HgProtocol protocol)
@@ -10,13 +9,11 @@ static bool is_compact(HgProtocol protocol)
 
 HgValue hg_message_body(const HgMessage *message)
 {
-    HgSlice bytes = hg_slice_of_bytes(message->bytes);
-    HgHeader header;
-    size_t size;
-    if (!message->whole || hg_header_parse(bytes, &header, &size) != HG_HEADER_FOUND)
+    if (!message->whole)
         return HG_NO_VALUE;
-    HgProtocol protocol = is_compact(header.protocol) ? HG_PROTOCOL_COMPACT : HG_PROTOCOL_BINARY;
-    return (HgValue){HG_TYPE_STRUCT, protocol, hg_slice_after(bytes, size)};
+    HgProtocol protocol = is_compact(message->header.protocol) ? HG_PROTOCOL_COMPACT : HG_PROTOCOL_BINARY;
+    return (HgValue){HG_TYPE_STRUCT, protocol,
+                     hg_slice_after(hg_slice_of_bytes(message->bytes), message->header.size)};
 }
 
 static bool take_value(HgCursor *cursor, HgType type, HgValue *value)

@@ -26,7 +26,7 @@ static void send_own_call(HgEnforcer *enforcer, GBytes *call, unsigned part)
 {
     HgHeader header;
 
-    hg_header_parse(hg_slice_of_bytes(call), &header, &(size_t){0});
+    hg_header_parse(hg_slice_of_bytes(call), &header);
     enforcer->asked = header.method;
     send_to_server(enforcer, call, part);
 }
