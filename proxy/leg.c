@@ -27,6 +27,8 @@ static void on_socket(evutil_socket_t fd G_GNUC_UNUSED, short what, void *data)
     leg->ready(leg, (what & EV_READ) && !leg->handshaking, leg->data);
 }
 
+static void send_parcel(void *sender);
+
 void hg_leg_init(HgLeg *leg, HgLegReady ready, void *data)
 {
     *leg = (HgLeg){.input = HG_LITERAL(""), .fd = -1, .ready = ready, .data = data};
@@ -40,6 +42,7 @@ void hg_leg_open(HgLeg *leg, struct event_base *base, int fd)
 
 void hg_leg_close(HgLeg *leg)
 {
+    send_parcel(leg);
     hg_leg_consume(leg, leg->input.len);
     g_clear_pointer(&leg->readable, event_free);
     g_clear_pointer(&leg->writable, event_free);
@@ -231,7 +234,7 @@ static size_t write_some(HgLeg *leg, HgSlice bytes)
     return total;
 }
 
-void hg_leg_send(HgLeg *leg, HgSlice bytes)
+static void send_or_queue(HgLeg *leg, HgSlice bytes)
 {
     if (leg->broken || leg->write_shut || bytes.len == 0)
         return;
@@ -245,8 +248,39 @@ void hg_leg_send(HgLeg *leg, HgSlice bytes)
     g_byte_array_append(leg->output, (const guint8 *)bytes.data, (guint)bytes.len);
 }
 
+static void send_parcel(void *sender)
+{
+    HgLeg *leg = sender;
+
+    if (!leg->parcel.outbox)
+        return;
+    send_or_queue(leg, hg_parcel_take(&leg->parcel));
+    /* A socket that has failed counts as writable, so this tells the owner. */
+    if (leg->broken)
+        hg_leg_await_writable(leg);
+}
+
+void hg_leg_send(HgLeg *leg, HgSlice bytes)
+{
+    send_parcel(leg);
+    send_or_queue(leg, bytes);
+}
+
+HgOutbox *hg_leg_outbox_new(struct event_base *base)
+{
+    return hg_outbox_new(base, send_parcel);
+}
+
+void hg_leg_post(HgLeg *leg, HgOutbox *outbox, HgSlice bytes)
+{
+    send_parcel(leg);
+    if (bytes.len > 0 && (leg->output || !hg_outbox_add(outbox, &leg->parcel, bytes, leg)))
+        send_or_queue(leg, bytes);
+}
+
 void hg_leg_flush(HgLeg *leg)
 {
+    send_parcel(leg);
     if (!leg->output || leg->writing)
         return;
     leg->output_sent += write_some(leg, hg_slice_after(hg_slice_of_array(leg->output), leg->output_sent));
@@ -256,6 +290,7 @@ void hg_leg_flush(HgLeg *leg)
 
 void hg_leg_shut_write(HgLeg *leg)
 {
+    send_parcel(leg);
     if (leg->fd < 0 || leg->write_shut || leg->broken || leg->output)
         return;
     leg->write_shut = true;
@@ -304,7 +339,8 @@ bool hg_leg_is_acknowledged(const HgLeg *leg)
 {
     int unacknowledged = 0;
 
-    return !leg->output && ioctl(leg->fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged == 0;
+    return !leg->parcel.outbox && !leg->output && ioctl(leg->fd, SIOCOUTQ, &unacknowledged) == 0 &&
+           unacknowledged == 0;
 }
 
 HgAddress hg_socket_address(int fd)

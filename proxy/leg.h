@@ -2,6 +2,7 @@
  * must, and has buffers only while they hold data. */
 #pragma once
 
+#include "proxy/outbox.h"
 #include "thrift/address.h"
 
 #include <event2/event.h>
@@ -33,6 +34,7 @@ struct HgLeg {
     GByteArray *backlog; /* holds `input` between turns */
     GByteArray *output;
     size_t output_sent;
+    HgParcel parcel;
     HgLegReady ready;
     void *data;
 };
@@ -70,7 +72,15 @@ void hg_leg_consume(HgLeg *leg, size_t count);
 /* Sends `bytes`, and queues what the socket does not take. A broken leg drops them. */
 void hg_leg_send(HgLeg *leg, HgSlice bytes);
 
-/* Sends what is queued. */
+/* An outbox for hg_leg_post. */
+HgOutbox *hg_leg_outbox_new(struct event_base *base);
+
+/* As hg_leg_send, but the bytes may wait in `outbox`, at most until the leg next sends, flushes or closes.
+ * Till then it is not known whether they back the leg up or break it. If they do, `ready` is called as for
+ * any write that had to wait. */
+void hg_leg_post(HgLeg *leg, HgOutbox *outbox, HgSlice bytes);
+
+/* Sends what is posted or queued. */
 void hg_leg_flush(HgLeg *leg);
 
 /* Whether bytes are queued, so that nothing more should be read for this leg. */

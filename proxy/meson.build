@@ -7,6 +7,7 @@ proxy_sources += files(
   'log.c',
   'mismatch.c',
   'opening.c',
+  'outbox.c',
   'ping.c',
   'pool.c',
   'relay.c',

@@ -183,6 +183,7 @@ HgServer *hg_server_new(HgConfig *config, GError **error)
 
     server->base = event_base_new();
     server->scratch = g_malloc(HG_LEG_READ_MAX);
+    server->outbox = hg_leg_outbox_new(server->base);
     server->engine = hg_engine_new(config->policy, false, &hooks);
     server->upstreams = hg_pool_new(server->base, HG_PEERS_METASTORES);
     server->listening = g_array_new(FALSE, FALSE, sizeof(HgAddress));
@@ -217,6 +218,7 @@ void hg_server_free(HgServer *server)
         hg_capture_close(server->capture, FLUSH_TIMEOUT);
     g_clear_pointer(&server->tls, hg_tls_free);
     g_clear_pointer(&server->config, hg_config_unref);
+    hg_outbox_free(server->outbox);
     event_base_free(server->base);
     g_free(server->scratch);
     g_free(server);

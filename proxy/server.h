@@ -2,6 +2,7 @@
 #pragma once
 
 #include "audit/spool.h"
+#include "proxy/outbox.h"
 #include "proxy/pool.h"
 #include "proxy/timer.h"
 #include "proxy/tls/tls.h"
@@ -69,6 +70,7 @@ typedef struct {
     GQueue recording;     /* sessions whose reply waits for its record, oldest first */
     uint64_t last_ticket; /* of the newest record */
     char *scratch;        /* every read lands here first */
+    HgOutbox *outbox;
     struct event *audit_progress;
     HgTimer engine_timer;
     HgTimer health_timer;

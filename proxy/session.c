@@ -116,11 +116,11 @@ void hg_session_run(HgSession *session)
     HgSessionState state = HG_SESSION_CLOSED;
     HgWait wait = HG_NO_WAIT;
 
-    hg_leg_flush(&session->client);
-    hg_leg_flush(&session->upstream);
     if (session->retire == HG_RETIRE_NOW)
         hg_session_close(session, HG_CLOSE_RETIRED);
     while (state != session->state) {
+        hg_leg_flush(&session->client);
+        hg_leg_flush(&session->upstream);
         state = session->state;
         wait = states[state](session);
         if (session->state == HG_SESSION_CLOSED) {

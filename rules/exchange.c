@@ -120,6 +120,11 @@ void hg_exchange_reply(HgExchange *exchange, const HgMessage *reply, const char 
         hg_read_reply(exchange, reply, problem);
 }
 
+bool hg_exchange_takes_turn(const HgExchange *exchange)
+{
+    return exchange->write != NULL;
+}
+
 bool hg_exchange_is_audited(const HgExchange *exchange)
 {
     return (exchange->call.header.method->flags & HG_METHOD_AUDITED) || exchange->held_up_by;

@@ -8,16 +8,18 @@
 /* A call that needs no judging is sent on in parts once this much of it has come. */
 #define CALL_WINDOW ((size_t)64 * 1024)
 
+static HgSlice wrap_answer(HgEnforcer *enforcer, GBytes *answer, GByteArray **storage)
+{
+    return hg_wire_wrap(enforcer->wire, HG_TO_CLIENT, hg_slice_of_bytes(answer), HG_PART_WHOLE, storage);
+}
+
 static void send_to_server(HgEnforcer *enforcer, GBytes *payload, unsigned part)
 {
     HgSession *session = enforcer->session;
+    g_autoptr(GByteArray) storage = NULL;
 
-    if (hg_wire_dialect(enforcer->wire).envelope == HG_ENVELOPE_NONE) {
-        hg_leg_send(&session->upstream, hg_slice_of_bytes(payload));
-    } else {
-        g_autoptr(GByteArray) wrapped = hg_enforcer_wrap(enforcer, HG_TO_SERVER, payload, part);
-        hg_leg_send(&session->upstream, hg_slice_of_array(wrapped));
-    }
+    hg_enforcer_send(enforcer, &session->upstream,
+                     hg_wire_wrap(enforcer->wire, HG_TO_SERVER, hg_slice_of_bytes(payload), part, &storage));
     if (!session->answered && (part & HG_PART_LAST))
         hg_mismatch_note(session, HG_TO_SERVER, enforcer->wire);
 }
@@ -63,8 +65,8 @@ void hg_enforcer_take_step(HgEnforcer *enforcer)
         send_own_call(enforcer, step.message, HG_PART_WHOLE | HG_PART_INTERIM);
         break;
     case HG_STEP_ANSWER: {
-        g_autoptr(GByteArray) answer = hg_enforcer_wrap(enforcer, HG_TO_CLIENT, step.message, HG_PART_WHOLE);
-        hg_enforcer_deliver(enforcer, hg_slice_of_array(answer));
+        g_autoptr(GByteArray) storage = NULL;
+        hg_enforcer_deliver(enforcer, wrap_answer(enforcer, step.message, &storage));
     }
     }
 }
@@ -76,10 +78,10 @@ static void refuse_big_call(HgEnforcer *enforcer)
     const char *problem = hg_wire_problem(enforcer->wire);
     g_autofree char *text = g_strdup_printf("hms-guard: refused %s: %s.", header->method->name, problem);
     g_autoptr(GBytes) refusal = hg_reply_refusal(header, text);
-    g_autoptr(GByteArray) answer = hg_enforcer_wrap(enforcer, HG_TO_CLIENT, refusal, HG_PART_WHOLE);
+    g_autoptr(GByteArray) storage = NULL;
 
     hg_session_warn(enforcer->session, "closed: refused %s: %s", header->method->name, problem);
-    hg_leg_send(&enforcer->session->client, hg_slice_of_array(answer));
+    hg_leg_send(&enforcer->session->client, wrap_answer(enforcer, refusal, &storage));
     hg_session_close(enforcer->session, HG_CLOSE_LIMIT);
 }
 

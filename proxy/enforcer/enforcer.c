@@ -6,9 +6,6 @@
 /* How much of the next calls is read ahead, which is also how the client's close is noticed. */
 #define READ_AHEAD ((size_t)64 * 1024)
 
-/* The flags that the methods which take a write turn all have. */
-#define WRITES (HG_METHOD_AUDITED | HG_METHOD_WHOLE)
-
 HgWait hg_enforcer_start(HgSession *session, HgWire *wire)
 {
     session->enforcer = g_new0(HgEnforcer, 1);
@@ -151,7 +148,7 @@ static bool may_read_reply(const HgEnforcer *enforcer)
         return false;
     if (!hg_leg_is_backed_up(&session->client))
         return true;
-    return enforcer->stage == HG_STAGE_SERVING && (enforcer->call.header.method->flags & WRITES) == WRITES &&
+    return enforcer->stage == HG_STAGE_SERVING && hg_exchange_takes_turn(enforcer->exchange) &&
            session->client.output->len < session->server->config->max_message;
 }
 

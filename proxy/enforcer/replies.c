@@ -6,7 +6,7 @@
 
 static void send_to_client(HgEnforcer *enforcer, HgSlice bytes)
 {
-    hg_leg_send(&enforcer->session->client, bytes);
+    hg_enforcer_send(enforcer, &enforcer->session->client, bytes);
     hg_session_capture(enforcer->session, HG_TO_CLIENT, bytes);
 }
 

@@ -37,12 +37,16 @@ void hg_fed_drop(HgLeg *leg, HgFed *fed)
     fed->count = 0;
 }
 
-GByteArray *hg_enforcer_wrap(HgEnforcer *enforcer, HgDirection direction, GBytes *payload, unsigned part)
+void hg_enforcer_send(HgEnforcer *enforcer, HgLeg *leg, HgSlice bytes)
 {
-    GByteArray *wrapped = g_byte_array_new();
+    HgSession *session = enforcer->session;
 
-    hg_wire_wrap(enforcer->wire, direction, hg_slice_of_bytes(payload), part, wrapped);
-    return wrapped;
+    /* Others wait for a write, whose right to go was checked just now. And the next call, if it is here, may
+     * begin only once it is known that the legs are not backed up. */
+    if ((enforcer->exchange && hg_exchange_takes_turn(enforcer->exchange)) || session->client.input.len > 0)
+        hg_leg_send(leg, bytes);
+    else
+        hg_leg_post(leg, session->server->outbox, bytes);
 }
 
 void hg_enforcer_deliver(HgEnforcer *enforcer, HgSlice last)

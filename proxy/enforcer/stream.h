@@ -42,8 +42,8 @@ HgEvent hg_enforcer_feed(HgEnforcer *enforcer, HgDirection direction, const HgLe
 HgSlice hg_fed_bytes(const HgLeg *leg, const HgFed *fed);
 void hg_fed_drop(HgLeg *leg, HgFed *fed);
 
-/* `payload` in the connection's envelope. */
-GByteArray *hg_enforcer_wrap(HgEnforcer *enforcer, HgDirection direction, GBytes *payload, unsigned part);
+/* Sends a piece of a call or of its reply. */
+void hg_enforcer_send(HgEnforcer *enforcer, HgLeg *leg, HgSlice bytes);
 
 /* Hands the exchange to the delivery. `last` is all of the reply that the client has not had yet. */
 void hg_enforcer_deliver(HgEnforcer *enforcer, HgSlice last);

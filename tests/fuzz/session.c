@@ -185,9 +185,9 @@ static void serve(Run *run, Pair *pair)
     if (!pair->call.bytes)
         return;
     g_autoptr(GBytes) answer = fuzz_store_answer(&run->store, &pair->call);
-    g_autoptr(GByteArray) wrapped = g_byte_array_new();
-    hg_wire_wrap(pair->wire, HG_TO_CLIENT, hg_slice_of_bytes(answer), HG_PART_WHOLE, wrapped);
-    server_sends(run, pair, hg_slice_of_array(wrapped));
+    g_autoptr(GByteArray) storage = NULL;
+    server_sends(run, pair,
+                 hg_wire_wrap(pair->wire, HG_TO_CLIENT, hg_slice_of_bytes(answer), HG_PART_WHOLE, &storage));
 }
 
 static void act(Run *run, FuzzPiece piece)

@@ -69,8 +69,10 @@ static void wrap(Run *run, HgDirection direction, GBytes *bytes, unsigned last)
 {
     Side *side = &run->sides[direction];
     unsigned first = side->payload->len == 0 ? HG_PART_FIRST : 0;
+    g_autoptr(GByteArray) storage = NULL;
 
-    hg_wire_wrap(run->wire, direction, hg_slice_of_bytes(bytes), first | last, side->wrapped);
+    append(side->wrapped,
+           hg_wire_wrap(run->wire, direction, hg_slice_of_bytes(bytes), first | last, &storage));
     append(side->payload, hg_slice_of_bytes(bytes));
 }
 

@@ -3,7 +3,7 @@
 
 #include "thrift/transport/sniff.h"
 
-/* One transport. The functions have the contracts of the wire's own; those after `wrap` may be NULL. */
+/* One transport. The functions have the contracts of the wire's own; those after `feed` may be NULL. */
 typedef struct {
     size_t state_size; /* the state starts zeroed */
     HgEvent (*feed)(HgWire *wire, HgDirection direction, HgSlice input, size_t *used);
@@ -40,7 +40,6 @@ struct HgWire {
     char *problem;
 };
 
-extern const HgEnvelopeOps hg_bare_envelope;
 extern const HgEnvelopeOps hg_framed_envelope;
 extern const HgEnvelopeOps hg_sasl_envelope;
 extern const HgEnvelopeOps hg_http_envelope;

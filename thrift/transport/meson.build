@@ -1,5 +1,4 @@
 thrift_sources += files(
-  'bare.c',
   'framed.c',
   'frames.c',
   'http.c',

@@ -1,8 +1,11 @@
 #include "thrift/transport/envelope.h"
 #include "thrift/transport/http_head.h"
 
+/* No envelope: messages follow one another on the stream. */
+static const HgEnvelopeOps bare = {.feed = hg_wire_decode};
+
 static const HgEnvelopeOps *const envelopes[] = {
-    [HG_ENVELOPE_NONE] = &hg_bare_envelope,
+    [HG_ENVELOPE_NONE] = &bare,
     [HG_ENVELOPE_FRAMED] = &hg_framed_envelope,
     [HG_ENVELOPE_SASL] = &hg_sasl_envelope,
     [HG_ENVELOPE_HTTP] = &hg_http_envelope,
@@ -308,12 +311,17 @@ HgDialect hg_wire_dialect(const HgWire *wire)
     return wire->dialect;
 }
 
-void hg_wire_wrap(HgWire *wire, HgDirection direction, HgSlice payload, unsigned part, GByteArray *out)
+HgSlice hg_wire_wrap(HgWire *wire, HgDirection direction, HgSlice payload, unsigned part,
+                     GByteArray **storage)
 {
-    g_return_if_fail(wire->ops);
-    wire->ops->wrap(wire, direction, payload, part, out);
+    g_return_val_if_fail(wire->ops, HG_LITERAL(""));
     if (G_UNLIKELY(!wire->proven) && direction == HG_TO_SERVER && (part & HG_PART_LAST))
         wire->ventured = true;
+    if (!wire->ops->wrap)
+        return payload;
+    *storage = g_byte_array_new();
+    wire->ops->wrap(wire, direction, payload, part, *storage);
+    return hg_slice_of_array(*storage);
 }
 
 void hg_wire_farewell(const HgWire *wire, const char *reason, GByteArray *out)

@@ -63,11 +63,12 @@ const char *hg_wire_problem(const HgWire *wire);
 /* What the client speaks, as far as that is known yet. */
 HgDialect hg_wire_dialect(const HgWire *wire);
 
-/* Appends `payload` to `out` in the connection's envelope; `part` holds HgPart flags. Towards the server, it
- * goes with the latest call's credentials, and a call that filled one envelope comes out as it came in, whole
- * or in parts. If its first part promised an envelope that the call then does not fill, feeding gives an
- * error in place of its end. Towards the client, only whole messages are wrapped. */
-void hg_wire_wrap(HgWire *wire, HgDirection direction, HgSlice payload, unsigned part, GByteArray *out);
+/* `payload` in the connection's envelope: itself, or bytes in a new `*storage`. `part` holds HgPart flags.
+ * Towards the server, it goes with the latest call's credentials, and a call that filled one envelope comes
+ * out as it came in, whole or in parts. If its first part promised an envelope that the call then does not
+ * fill, feeding gives an error in place of its end. Towards the client, only whole messages are wrapped. */
+HgSlice hg_wire_wrap(HgWire *wire, HgDirection direction, HgSlice payload, unsigned part,
+                     GByteArray **storage);
 
 /* Appends what tells the client `reason`, in the name of the guard, where its transport has a way to. */
 void hg_wire_farewell(const HgWire *wire, const char *reason, GByteArray *out);

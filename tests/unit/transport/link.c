@@ -126,8 +126,9 @@ static void pass_on(Link *link, HgDirection direction, GBytes *bytes, unsigned l
     append(link->bodies, hg_slice_of_bytes(bytes));
     if (direction == HG_TO_CLIENT || link->passive)
         return;
-    hg_wire_wrap(link->wire, direction, hg_slice_of_bytes(bytes), last | (link->begun ? 0 : HG_PART_FIRST),
-                 link->upstream);
+    g_autoptr(GByteArray) storage = NULL;
+    unsigned part = last | (link->begun ? 0 : HG_PART_FIRST);
+    append(link->upstream, hg_wire_wrap(link->wire, direction, hg_slice_of_bytes(bytes), part, &storage));
     link->begun = !last;
 }
 
@@ -235,10 +236,10 @@ Link *play_in_every_split(const Turn *turns, size_t count, const char *story)
 
 HgSlice wrapped(Link *link, HgDirection direction, HgSlice payload, unsigned part)
 {
-    GByteArray *out = g_byte_array_new();
+    GByteArray *storage = NULL;
 
-    hg_wire_wrap(link->wire, direction, payload, part, out);
-    return keep(out);
+    payload = hg_wire_wrap(link->wire, direction, payload, part, &storage);
+    return storage ? keep(storage) : payload;
 }
 
 HgSlice farewell(const Link *link, const char *reason)
