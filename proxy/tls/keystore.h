@@ -3,12 +3,13 @@
 
 #include <glib.h>
 #include <openssl/ssl.h>
+#include <stdint.h>
 
 #define HG_TLS_ERROR (hg_tls_error_quark())
 GQuark hg_tls_error_quark(void);
 
 typedef struct {
-    STACK_OF(X509) * certificates; /* in the file's order, but the key's own comes first in PKCS#12 */
+    STACK_OF(X509) * certificates; /* in the file's order */
     EVP_PKEY *key;                 /* NULL if the file holds none */
 } HgKeystore;
 
@@ -17,7 +18,8 @@ typedef struct {
     const char *setting;       /* that names the file, for messages */
     const char *password_path; /* may be NULL */
     const char *password_setting;
-    gboolean wants_key; /* otherwise a PEM key is left alone, and needs no password */
+    gboolean wants_key;  /* otherwise a key beside the certificates is left alone, and needs no password */
+    uint64_t max_rounds; /* of hashing the password, over all the file's sealed parts */
 } HgKeystoreSource;
 
 /* Fills `store`, which the caller clears either way. */

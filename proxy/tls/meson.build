@@ -1,1 +1,1 @@
-proxy_sources += files('keystore.c', 'problem.c', 'tls.c')
+proxy_sources += files('keystore.c', 'problem.c', 'sealing.c', 'tls.c')

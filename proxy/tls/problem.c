@@ -25,13 +25,16 @@ typedef struct {
 #define SERVER_DISTRUSTS                                                                                     \
     "the server does not accept the guard's certificate, or wants one (upstream-tls-certificate)"
 
-static const Explanation explanations[] = {
+/* A damaged record can cause these at any time, so they hold only until the hellos have chosen a cipher. */
+static const Explanation before_hello[] = {
     {SSL_R_WRONG_VERSION_NUMBER, PLAIN_CLIENT, PLAIN_SERVER},
     {SSL_R_PACKET_LENGTH_TOO_LONG, PLAIN_CLIENT, PLAIN_SERVER},
     {SSL_R_UNKNOWN_PROTOCOL, PLAIN_CLIENT, PLAIN_SERVER},
-    {SSL_R_RECORD_TOO_SMALL, PLAIN_CLIENT, PLAIN_SERVER},
     {SSL_R_HTTP_REQUEST,
      "the client speaks HTTP without TLS. Turn TLS on in the client, or set tls-allow-plain", PLAIN_SERVER},
+};
+
+static const Explanation explanations[] = {
     {SSL_R_UNSUPPORTED_PROTOCOL, OLD_CLIENT, OLD_SERVER},
     {SSL_R_VERSION_TOO_LOW, OLD_CLIENT, OLD_SERVER},
     {SSL_R_TLSV1_ALERT_PROTOCOL_VERSION, OLD_CLIENT, OLD_SERVER},
@@ -153,23 +156,39 @@ int hg_tls_note_refusal(int accepted, X509_STORE_CTX *verification)
     return accepted;
 }
 
-static const char *explain(const SSL *ssl, unsigned long code)
+static const char *look_up(const SSL *ssl, const Explanation *table, size_t count, int reason)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(explanations) && ERR_GET_LIB(code) == ERR_LIB_SSL; i++) {
-        if (explanations[i].reason == ERR_GET_REASON(code))
-            return SSL_is_server(ssl) ? explanations[i].of_client : explanations[i].of_server;
+    for (size_t i = 0; i < count; i++) {
+        if (table[i].reason == reason)
+            return SSL_is_server(ssl) ? table[i].of_client : table[i].of_server;
     }
     return NULL;
+}
+
+static const char *explain(const SSL *ssl, int reason)
+{
+    const char *words = look_up(ssl, explanations, G_N_ELEMENTS(explanations), reason);
+
+    if (words || SSL_get_pending_cipher(ssl))
+        return words;
+    return look_up(ssl, before_hello, G_N_ELEMENTS(before_hello), reason);
 }
 
 char *hg_tls_problem(const SSL *ssl)
 {
     const char *words = SSL_get_ex_data(ssl, note_index());
-    const char *reason = hg_openssl_reason();
+    const char *last = hg_openssl_reason();
+    /* Newer releases follow the cause with a bare "record layer failure". */
+    const char *first = NULL;
 
-    for (unsigned long code = ERR_get_error(); code != 0; code = ERR_get_error())
-        words = words ? words : explain(ssl, code);
+    for (unsigned long code = ERR_get_error(); code != 0; code = ERR_get_error()) {
+        if (ERR_GET_LIB(code) != ERR_LIB_SSL)
+            continue;
+        words = words ? words : explain(ssl, ERR_GET_REASON(code));
+        first = first ? first : ERR_reason_error_string(code);
+    }
     if (words)
         return g_strdup(words);
-    return g_strdup_printf("TLS with the %s failed: %s", SSL_is_server(ssl) ? "client" : "server", reason);
+    return g_strdup_printf("TLS with the %s failed: %s", SSL_is_server(ssl) ? "client" : "server",
+                           first ? first : last);
 }

@@ -8,8 +8,11 @@
 typedef struct HgTls HgTls;
 
 /* Reads and checks all certificates and keys that `config` names. An error says which file is wrong, and how.
- */
+ * A certificate outside its dates only draws a warning: it must not stand in the way of other settings. */
 HgTls *hg_tls_load(const HgConfig *config, GError **error);
+
+/* Fails if `next` has a certificate outside its dates where `running`, which may be NULL, has a valid one. */
+gboolean hg_tls_may_replace(const HgTls *running, const HgTls *next, GError **error);
 
 /* Connections that were made from it stay usable. */
 void hg_tls_free(HgTls *tls);

@@ -61,6 +61,33 @@ def test_a_reload_of_a_chain_of_mixed_keys_breaks_no_connection(scripted, author
         assert client.call("get_all_databases", {1: "x" * padding}) == ["default"]
 
 
+def test_an_expired_certificate_holds_no_other_setting_up(scripted, authority, start_guard, binary):
+    lapsed = authority.issue("lapsed", expired=True)
+    config = f"[guard]\ntls-certificate = {lapsed.certificate}\ntls-key = {lapsed.key}\n"
+    guard = start_guard(scripted.address, config=config)
+    assert "CN=lapsed expired on 2021-01-01" in guard.stderr()
+    answer = reload(guard, config + "fence = off\n")
+    assert "reloaded" in answer and "CN=lapsed expired" in answer
+    # The systemd unit sends the signal only if this succeeds.
+    checked = run_guard(binary, "check-config", guard.config)
+    assert checked.returncode == 0 and "CN=lapsed expired" in checked.stderr
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=["1.2", "1.3"])
+def test_each_connection_must_show_its_certificate(scripted, authority, identity, start_guard, version):
+    guard = start_guard(scripted.address, *identity.flags(), "--tls-ca", authority.certificate)
+    context = authority.client_context(authority.issue("returning"))
+    context.maximum_version = version
+    session = None
+    for _ in range(2):
+        with socket.create_connection(guard.address, PATIENCE) as plain:
+            secure = context.wrap_socket(plain, server_hostname="localhost", session=session)
+        with Client(secure) as client:
+            assert client.call("get_all_databases") == ["default"]
+            assert not secure.session_reused
+            session = secure.session
+
+
 def test_without_the_guard_commits_are_lost(hive_2, authority):
     assert_loses_commits(Route(hive_2, hive_2.ports["tls"], tls_client_settings(authority)))
 

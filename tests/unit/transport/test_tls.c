@@ -122,17 +122,34 @@ static void assert_refused(HgTlsFiles files, const char *pattern)
     assert_int_equal(ERR_peek_error(), 0);
 }
 
-/* Connects the upstream leg of `config` to its client leg. Returns the first problem of either, or else the
- * subject that the client leg saw, or "anonymous". */
-static char *shake_hands(HgConfig config, const char *host)
+static void write_archive(const char *name, PKCS12 *archive)
 {
-    config.upstream_tls = true;
-    g_autoptr(HgTls) tls = load(config);
-    g_autoptr(SSL) dialling = hg_tls_connect(tls, host);
-    g_autoptr(SSL) accepting = hg_tls_accept(tls);
+    g_autoptr(BIO) out = create(name, "");
+
+    assert_true(i2d_PKCS12_bio(out, archive));
+    PKCS12_free(archive);
+}
+
+static X509 *certificate_of(const char *name)
+{
+    g_autoptr(BIO) in = BIO_new_file(name, "r");
+
+    return PEM_read_bio_X509(in, NULL, NULL, NULL);
+}
+
+static EVP_PKEY *key_of(const char *name)
+{
+    g_autoptr(BIO) in = BIO_new_file(name, "r");
+
+    return PEM_read_bio_PrivateKey(in, NULL, NULL, NULL);
+}
+
+/* Joins the two in memory, and returns the first problem of either's handshake. */
+static char *join(SSL *dialling, SSL *accepting)
+{
     BIO *ends[2];
 
-    BIO_new_bio_pair(&ends[0], 0, &ends[1], 0);
+    BIO_new_bio_pair(&ends[0], 1 << 20, &ends[1], 1 << 20);
     SSL_set_bio(dialling, ends[0], ends[0]);
     SSL_set_bio(accepting, ends[1], ends[1]);
     for (int turn = 0; turn < 6; turn++) {
@@ -141,6 +158,21 @@ static char *shake_hands(HgConfig config, const char *host)
             return hg_tls_problem(ssl);
     }
     assert_true(SSL_is_init_finished(dialling) && SSL_is_init_finished(accepting));
+    return NULL;
+}
+
+/* Connects the upstream leg of `config` to its client leg. Returns the first problem of either, or else the
+ * subject that the client leg saw, or "anonymous". */
+static char *shake_hands(HgConfig config, const char *host)
+{
+    config.upstream_tls = true;
+    g_autoptr(HgTls) tls = load(config);
+    g_autoptr(SSL) dialling = hg_tls_connect(tls, host);
+    g_autoptr(SSL) accepting = hg_tls_accept(tls);
+    char *problem = join(dialling, accepting);
+
+    if (problem)
+        return problem;
     char *subject = hg_tls_peer_subject(accepting);
     return subject ? subject : g_strdup("anonymous");
 }
@@ -157,6 +189,23 @@ static HgConfig serving(HgTlsFiles files, const char *trusted)
     return (HgConfig){.tls = files,
                       .upstream_tls_verify = true,
                       .upstream_tls_files = {.ca = NAME(trusted), .password_file = NAME("password")}};
+}
+
+static HgTls *load_both_legs(void)
+{
+    return load(
+        (HgConfig){.tls = FILES(NAME("guard.pem"), NAME("guard.key"), NULL, NULL), .upstream_tls = true});
+}
+
+static void assert_key_serves(const char *key)
+{
+    assert_handshake(serving(FILES(NAME("guard.pem"), NAME(key), NAME("password"), NULL), "guard.pem"),
+                     "hms.test", "^anonymous");
+}
+
+static void assert_key_refused(const char *key, const char *pattern)
+{
+    assert_refused(FILES(NAME("guard.pem"), NAME(key), NAME("password"), NULL), pattern);
 }
 
 static void legs_without_settings_are_plain(G_GNUC_UNUSED void **state)
@@ -204,6 +253,145 @@ static void a_keystore_from_an_old_java_is_read(G_GNUC_UNUSED void **state)
                      "^anonymous");
 }
 
+static void a_key_from_an_old_openssl_is_read(G_GNUC_UNUSED void **state)
+{
+    OSSL_PROVIDER *legacy = OSSL_PROVIDER_try_load(NULL, "legacy", 1);
+    g_autoptr(EVP_PKEY) key = key_of("guard.key");
+    g_autoptr(BIO) pkcs8 = create("pkcs8", "");
+    g_autoptr(BIO) traditional = create("traditional", "");
+
+    assert_true(PEM_write_bio_PKCS8PrivateKey_nid(pkcs8, key, NID_pbeWithMD5AndDES_CBC, NULL, 0, NULL,
+                                                  NAME(PASSWORD)));
+    assert_true(
+        PEM_write_bio_PrivateKey_traditional(traditional, key, EVP_des_cbc(), NULL, 0, NULL, NAME(PASSWORD)));
+    assert_true(BIO_flush(pkcs8) && BIO_flush(traditional));
+    OSSL_PROVIDER_unload(legacy);
+    assert_key_serves("pkcs8");
+    assert_key_serves("traditional");
+    write_file("password", "wrong");
+    assert_key_refused("traditional", "password in .* is wrong");
+}
+
+static void a_sealed_der_key_is_read(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(EVP_PKEY) key = key_of("guard.key");
+    g_autoptr(BIO) out = create("key.der", "");
+
+    assert_true(i2d_PKCS8PrivateKey_bio(out, key, EVP_aes_128_cbc(), NULL, 0, NULL, NAME(PASSWORD)) &&
+                BIO_flush(out));
+    assert_key_serves("key.der");
+}
+
+static void a_keystore_without_a_mac_or_a_password_is_read(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(EVP_PKEY) key = key_of("guard.key");
+    g_autoptr(X509) certificate = certificate_of("guard.pem");
+    int old = NID_pbe_WithSHA1And3_Key_TripleDES_CBC;
+
+    write_archive("sealed", PKCS12_create(PASSWORD, NULL, key, certificate, NULL, 0, 0, 1, -1, 0));
+    write_archive("open", PKCS12_create(NULL, NULL, key, certificate, NULL, -1, -1, 1, -1, 0));
+    write_archive("none", PKCS12_create(NULL, NULL, key, certificate, NULL, old, old, 1, 1, 0));
+    write_archive("empty", PKCS12_create("", NULL, key, certificate, NULL, old, old, 1, 1, 0));
+    assert_handshake(serving(FILES(NAME("sealed"), NULL, NAME("password"), NULL), "open"), "hms.test",
+                     "^anonymous");
+    assert_handshake(serving(FILES(.certificate = NAME("none")), "open"), "hms.test", "^anonymous");
+    assert_handshake(serving(FILES(.certificate = NAME("empty")), "open"), "hms.test", "^anonymous");
+    assert_refused(FILES(.certificate = NAME("sealed")), "needs a password");
+}
+
+static void a_key_with_a_password_of_its_own_matters_only_if_it_is_wanted(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(EVP_PKEY) key = key_of("guard.key");
+    g_autoptr(X509) certificate = certificate_of("guard.pem");
+    PKCS12 *archive = PKCS12_create("another", NULL, key, certificate, NULL, 0, -1, 1, -1, 0);
+
+    assert_true(PKCS12_set_mac(archive, PASSWORD, -1, NULL, 0, 1, NULL));
+    write_archive("mixed", archive);
+    assert_handshake(serving(FILES(NAME("mixed"), NAME("guard.key"), NAME("password"), NULL), "mixed"),
+                     "hms.test", "^anonymous");
+    assert_refused(FILES(NAME("mixed"), NULL, NAME("password"), NULL), "same password as the file");
+}
+
+/* Writes a key whose sealing claims `scheme`, as PEM, as DER and inside PKCS#12. Takes `scheme`. */
+static void assert_sealing_refused(X509_ALGOR *scheme, const char *pattern)
+{
+    X509_SIG *sealed = X509_SIG_new();
+    X509_ALGOR *claimed = NULL;
+    g_autoptr(BIO) pem = create("slow.pem", "");
+    g_autoptr(BIO) der = create("slow.der", "");
+    STACK_OF(PKCS12_SAFEBAG) *bags = sk_PKCS12_SAFEBAG_new_null();
+    STACK_OF(PKCS7) *safes = NULL;
+
+    X509_SIG_getm(sealed, &claimed, NULL);
+    assert_true(X509_ALGOR_copy(claimed, scheme) && PEM_write_bio_PKCS8(pem, sealed) &&
+                i2d_PKCS8_bio(der, sealed));
+    assert_true(BIO_flush(pem) && BIO_flush(der));
+    assert_key_refused("slow.pem", pattern);
+    assert_key_refused("slow.der", pattern);
+
+    /* The count of a key inside a sealed safe shows only once that is open. */
+    sk_PKCS12_SAFEBAG_push(bags, PKCS12_SAFEBAG_create0_pkcs8(sealed));
+    assert_true(PKCS12_add_safe(&safes, bags, NID_aes_128_cbc, 1, PASSWORD));
+    write_archive("slow.p12", PKCS12_add_safes(safes, 0));
+    assert_key_refused("slow.p12", pattern);
+
+    assert_true(X509_ALGOR_copy(sk_PKCS7_value(safes, 0)->d.encrypted->enc_data->algorithm, scheme));
+    write_archive("slow.p12", PKCS12_add_safes(safes, 0));
+    assert_key_refused("slow.p12", pattern);
+    sk_PKCS7_pop_free(safes, PKCS7_free);
+    sk_PKCS12_SAFEBAG_pop_free(bags, PKCS12_SAFEBAG_free);
+    X509_ALGOR_free(scheme);
+}
+
+static void an_endless_iteration_count_is_refused_at_once(G_GNUC_UNUSED void **state)
+{
+    const char *too_many = "over 5000000 rounds.*lower iteration count";
+    g_autoptr(X509) certificate = certificate_of("guard.pem");
+    PKCS12 *archive = PKCS12_create(NULL, NULL, NULL, certificate, NULL, -1, -1, 1, -1, 0);
+
+    assert_true(PKCS12_setup_mac(archive, INT_MAX, NULL, 0, EVP_sha256()));
+    write_archive("slow.p12", archive);
+    assert_key_refused("slow.p12", too_many);
+    assert_sealing_refused(PKCS5_pbe2_set(EVP_aes_128_cbc(), INT_MAX, NULL, 0), too_many);
+    assert_sealing_refused(PKCS5_pbe_set(NID_pbe_WithSHA1And3_Key_TripleDES_CBC, INT_MAX, NULL, 0), too_many);
+    assert_sealing_refused(PKCS5_pbe2_set_scrypt(EVP_aes_128_cbc(), NULL, 0, NULL, 32768, 2, 65536),
+                           too_many);
+}
+
+static void an_unknown_algorithm_is_not_called_a_wrong_password(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(X509) certificate = certificate_of("guard.pem");
+    PKCS12 *archive = PKCS12_create(PASSWORD, NULL, NULL, certificate, NULL, -1, -1, 1, 1, 0);
+    const X509_ALGOR *mac = NULL;
+
+    PKCS12_get0_mac(NULL, &mac, NULL, NULL, archive);
+    X509_ALGOR_set0((X509_ALGOR *)mac, OBJ_nid2obj(NID_commonName), V_ASN1_NULL, NULL);
+    write_archive("strange.p12", archive);
+    assert_key_refused("strange.p12", "this OpenSSL cannot open");
+    assert_sealing_refused(PKCS5_pbe_set(NID_commonName, 1, NULL, 0), "this OpenSSL cannot open");
+}
+
+static void a_dsa_key_is_refused_before_its_numbers_are_used(G_GNUC_UNUSED void **state)
+{
+    g_autofree char *digits = g_strnfill(60000, '7');
+    g_autofree char *number = g_strconcat("INTEGER:0x", digits, NULL);
+    g_autofree char *recipe =
+        g_strdup_printf("[key]\nversion = INTEGER:0\ntype = SEQUENCE:type\nx = OCTWRAP,%s\n"
+                        "[type]\nname = OID:DSA\ngroup = SEQUENCE:group\n"
+                        "[group]\np = %s\nq = INTEGER:7\ng = INTEGER:2\n",
+                        number, number);
+    g_autoptr(BIO) in = BIO_new_mem_buf(recipe, -1);
+    g_autoptr(BIO) out = create("dsa.der", "");
+    CONF *sections = NCONF_new(NULL);
+
+    assert_true(NCONF_load_bio(sections, in, NULL) > 0);
+    ASN1_TYPE *key = ASN1_generate_nconf("SEQUENCE:key", sections);
+    assert_true(ASN1_item_i2d_bio(ASN1_ITEM_rptr(ASN1_ANY), out, (ASN1_VALUE *)key) && BIO_flush(out));
+    ASN1_TYPE_free(key);
+    NCONF_free(sections);
+    assert_key_refused("dsa.der", "type DSA.*Make an RSA or EC key");
+}
+
 static void a_wrong_file_is_named_with_its_setting(G_GNUC_UNUSED void **state)
 {
     g_autofree char *cut = read_file("guard.pem");
@@ -241,14 +429,24 @@ static void a_missing_or_wrong_password_is_named(G_GNUC_UNUSED void **state)
                    "gone \\(tls-password-file\\): No such file");
 }
 
-static void a_certificate_outside_its_dates_is_refused_with_the_date(G_GNUC_UNUSED void **state)
+static void a_certificate_outside_its_dates_replaces_no_valid_one(G_GNUC_UNUSED void **state)
 {
     issue("past", -9, 0);
     issue("future", 9, 0);
-    assert_refused(FILES(NAME("past.pem"), NAME("past.key"), NULL, NULL),
-                   "CN=past expired on \\d{4}-\\d\\d-\\d\\d");
-    assert_refused(FILES(NAME("future.pem"), NAME("future.key"), NULL, NULL),
-                   "CN=future is not valid before \\d{4}");
+    HgTlsFiles early = FILES(NAME("future.pem"), NAME("future.key"), NULL, NULL);
+    HgTlsFiles good = FILES(NAME("guard.pem"), NAME("guard.key"), NULL, NULL);
+    g_autoptr(HgTls) valid = load((HgConfig){.tls = good, .upstream_tls = true, .upstream_tls_files = good});
+    g_autoptr(HgTls) past = load((HgConfig){.tls = FILES(NAME("past.pem"), NAME("past.key"), NULL, NULL)});
+    g_autoptr(HgTls) future = load((HgConfig){.upstream_tls = true, .upstream_tls_files = early});
+    g_autoptr(GError) expired = NULL;
+    g_autoptr(GError) premature = NULL;
+
+    assert_true(hg_tls_may_replace(NULL, past, NULL) && hg_tls_may_replace(past, past, NULL) &&
+                hg_tls_may_replace(past, valid, NULL) && hg_tls_may_replace(valid, valid, NULL));
+    assert_false(hg_tls_may_replace(valid, past, &expired));
+    assert_says(expired->message, "\\(tls-certificate\\).*CN=past expired on \\d{4}-\\d\\d-\\d\\d");
+    assert_false(hg_tls_may_replace(valid, future, &premature));
+    assert_says(premature->message, "upstream-tls-certificate.*CN=future is not valid before \\d{4}");
 }
 
 static void the_upstreams_name_and_issuer_are_verified(G_GNUC_UNUSED void **state)
@@ -281,6 +479,80 @@ static void a_clients_certificate_gives_its_subject_or_the_reason(G_GNUC_UNUSED 
     assert_handshake(config, "hms.test", "client's certificate \\(CN=guard\\).*not trusted.* tls-ca");
 }
 
+static void a_domain_does_not_stand_for_a_name(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(GError) error = NULL;
+
+    assert_null(hg_tls_load(&(HgConfig){.upstream_tls = true, .upstream_tls_name = NAME(".test")}, &error));
+    assert_says(error->message, "upstream-tls-name.*whole host name");
+}
+
+static void a_long_list_of_trusted_certificates_fails_no_handshake(G_GNUC_UNUSED void **state)
+{
+    HgConfig config = serving(FILES(NAME("guard.pem"), NAME("guard.key"), NULL, NAME("many")), "guard.pem");
+    g_autoptr(EVP_PKEY) key = key_of("other.key");
+    g_autoptr(X509) certificate = certificate_of("other.pem");
+    g_autoptr(BIO) many = create("many", "");
+
+    for (int i = 0; i < 100; i++) {
+        g_autofree char *unit = g_strdup_printf("%060d", i);
+        assert_true(PEM_write_bio_X509(many, certificate));
+        X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "OU", MBSTRING_UTF8,
+                                   (const unsigned char *)unit, -1, -1, 0);
+        assert_true(X509_sign(certificate, key, EVP_sha256()));
+    }
+    assert_true(BIO_flush(many));
+    config.upstream_tls_files.certificate = NAME("other.p12");
+    assert_handshake(config, "hms.test", "^CN=other$");
+}
+
+static void a_read_returns_between_key_updates(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(HgTls) tls = load_both_legs();
+    g_autoptr(SSL) client = hg_tls_connect(tls, "hms.test");
+    g_autoptr(SSL) guard = hg_tls_accept(tls);
+    char call[4] = {0};
+    int pauses = 0;
+
+    assert_null(join(client, guard));
+    for (int i = 0; i < 100; i++)
+        assert_true(SSL_key_update(client, SSL_KEY_UPDATE_REQUESTED) && SSL_do_handshake(client) == 1);
+    assert_int_equal(SSL_write(client, "call", 4), 4);
+    while (SSL_get_error(guard, SSL_read(guard, call, 4)) == SSL_ERROR_WANT_READ && pauses < 1000)
+        pauses++;
+    assert_in_range(pauses, 100, 999);
+    assert_memory_equal(call, "call", 4);
+}
+
+static void a_connection_outlives_its_context(G_GNUC_UNUSED void **state)
+{
+    HgTls *tls = load_both_legs();
+    g_autoptr(SSL) client = hg_tls_connect(tls, "hms.test");
+    g_autoptr(SSL) guard = hg_tls_accept(tls);
+
+    hg_tls_free(tls);
+    assert_null(join(client, guard));
+}
+
+static void assert_record_fails(HgSlice record, const char *pattern)
+{
+    g_autoptr(HgTls) tls = load_both_legs();
+    g_autoptr(SSL) client = hg_tls_connect(tls, "hms.test");
+    g_autoptr(SSL) guard = hg_tls_accept(tls);
+
+    assert_null(join(client, guard));
+    BIO_write(SSL_get_wbio(client), record.data, (int)record.len);
+    assert_int_equal(SSL_get_error(guard, SSL_read(guard, &(char){0}, 1)), SSL_ERROR_SSL);
+    g_autofree char *problem = hg_tls_problem(guard);
+    assert_says(problem, pattern);
+}
+
+static void a_damaged_record_is_named_as_such(G_GNUC_UNUSED void **state)
+{
+    assert_record_fails(HG_LITERAL("\x17\3\3\0\024twenty wrong bytes.."), "client failed: .*bad record mac");
+    assert_record_fails(HG_LITERAL("\x17\x09\x09\0\1x"), "client failed: wrong version number");
+}
+
 static void a_subject_cannot_forge_a_log_line(G_GNUC_UNUSED void **state)
 {
     issue("a\nb\033", -1, 0);
@@ -293,8 +565,7 @@ static void a_subject_cannot_forge_a_log_line(G_GNUC_UNUSED void **state)
 
 static void a_peer_without_tls_is_named(G_GNUC_UNUSED void **state)
 {
-    g_autoptr(HgTls) tls = load(
-        (HgConfig){.tls = FILES(NAME("guard.pem"), NAME("guard.key"), NULL, NULL), .upstream_tls = true});
+    g_autoptr(HgTls) tls = load_both_legs();
 
     for (int accepts = 0; accepts < 2; accepts++) {
         g_autoptr(SSL) ssl = accepts ? hg_tls_accept(tls) : hg_tls_connect(tls, "hms.test");
@@ -309,8 +580,7 @@ static void a_peer_without_tls_is_named(G_GNUC_UNUSED void **state)
 
 static void an_error_left_by_another_call_breaks_no_idle_leg(G_GNUC_UNUSED void **state)
 {
-    g_autoptr(HgTls) tls = load(
-        (HgConfig){.tls = FILES(NAME("guard.pem"), NAME("guard.key"), NULL, NULL), .upstream_tls = true});
+    g_autoptr(HgTls) tls = load_both_legs();
     g_autofree char *scratch = g_malloc(HG_LEG_READ_MAX);
     struct event_base *base = event_base_new();
     HgLeg legs[2];
@@ -346,11 +616,23 @@ int main(void)
         TLS_TEST(each_file_format_serves),
         TLS_TEST(files_read_as_people_save_them),
         TLS_TEST(a_keystore_from_an_old_java_is_read),
+        TLS_TEST(a_key_from_an_old_openssl_is_read),
+        TLS_TEST(a_sealed_der_key_is_read),
+        TLS_TEST(a_keystore_without_a_mac_or_a_password_is_read),
+        TLS_TEST(a_key_with_a_password_of_its_own_matters_only_if_it_is_wanted),
+        TLS_TEST(an_endless_iteration_count_is_refused_at_once),
+        TLS_TEST(an_unknown_algorithm_is_not_called_a_wrong_password),
+        TLS_TEST(a_dsa_key_is_refused_before_its_numbers_are_used),
         TLS_TEST(a_wrong_file_is_named_with_its_setting),
         TLS_TEST(a_missing_or_wrong_password_is_named),
-        TLS_TEST(a_certificate_outside_its_dates_is_refused_with_the_date),
+        TLS_TEST(a_certificate_outside_its_dates_replaces_no_valid_one),
         TLS_TEST(the_upstreams_name_and_issuer_are_verified),
         TLS_TEST(a_clients_certificate_gives_its_subject_or_the_reason),
+        TLS_TEST(a_domain_does_not_stand_for_a_name),
+        TLS_TEST(a_long_list_of_trusted_certificates_fails_no_handshake),
+        TLS_TEST(a_read_returns_between_key_updates),
+        TLS_TEST(a_connection_outlives_its_context),
+        TLS_TEST(a_damaged_record_is_named_as_such),
         TLS_TEST(a_subject_cannot_forge_a_log_line),
         TLS_TEST(a_peer_without_tls_is_named),
         TLS_TEST(an_error_left_by_another_call_breaks_no_idle_leg),
