@@ -16,6 +16,7 @@ from typing import Any
 from harness.client import ALTER_METHODS, OVERRIDE, Client, alter_call, expecting
 from harness.guard import Guard, run_guard
 from harness.packets import LINKS, Network, Segment, pcap_chunks, split
+from harness.pki import PASSWORD, Authority, openssl
 from harness.scripted import ScriptedServer
 from harness.support import ROOT, Address
 from harness.tables import POINTER, PREVIOUS, Table
@@ -233,11 +234,44 @@ def config() -> Iterator[bytes]:
     yield from (b"\3" + value for value in (b"1.5 GB", b"250ms", b"thrift://a:1,b", b"::1", b"10.0.0.0/8"))
 
 
+def keystores(directory: Path) -> Iterator[bytes]:
+    """Each format and way of sealing, with few rounds. Most have no MAC, which would stop every mutation."""
+    authority = Authority(directory)
+    identity = authority.issue("guard")
+    sealed = f"-passout pass:{PASSWORD}"
+    pkcs8 = f"pkcs8 -topk8 -in guard.key {sealed}"
+    pkcs12 = "pkcs12 -export -in guard.pem -inkey guard.key -certfile ca.pem -iter 2"
+    commands = [
+        "x509 -in guard.pem -outform DER",
+        "x509 -in ca.pem -trustout -addtrust clientAuth",
+        "ec -in guard.key -outform DER -param_enc explicit",
+        f"ec -in guard.key -aes128 {sealed}",
+        "genpkey -algorithm RSA -pkeyopt rsa_keygen_bits:1024 -outform DER",
+        "genpkey -algorithm ED25519 -outform DER",
+        f"{pkcs8} -iter 2",
+        f"{pkcs8} -outform DER -nocrypt",
+        f"{pkcs8} -outform DER -iter 2",
+        f"{pkcs8} -outform DER -iter 2 -v1 PBE-SHA1-3DES",
+        f"{pkcs8} -outform DER -scrypt -scrypt_N 2 -scrypt_r 1 -scrypt_p 1",
+        f"{pkcs12} {sealed}",
+        f"{pkcs12} {sealed} -nomac",
+        f"{pkcs12} {sealed} -nomac -legacy",
+        f"{pkcs12} {sealed} -nomac -certpbe NONE",
+        f"{pkcs12} {sealed} -nomac -certpbe NONE -keypbe NONE",
+    ]
+    files = [openssl(directory, *command.split()) for command in commands]
+    files += [identity.certificate.read_bytes() + identity.key.read_bytes(), b"\xfe\xed\xfe\xed"]
+    yield from (script(1, (0, PASSWORD.encode()), (0, file)) for file in files)
+    yield script(0, (0, f" {PASSWORD} \r\n".encode()), (0, identity.pkcs12.read_bytes()))
+    yield script(3, (0, b""), (0, openssl(directory, *pkcs12.split(), "-passout", "pass:")))
+
+
 def main(binary: Path, destination: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
         live_log, live_capture = live_files(binary, Path(name))
         (pcap := Path(name) / "incident.pcap").write_bytes(next(captures()))
         replayed = run_guard(binary, "replay", pcap, "--format", "json").stdout.encode()
+        stores = list(keystores(Path(name)))
     fixture = (ROOT / "tests/fixtures/captures/incident.pcap.gz").read_bytes()
     files = [*captures(), live_capture, fixture]
     targets = {
@@ -247,6 +281,7 @@ def main(binary: Path, destination: Path) -> None:
         "capture": (bytes([options % 8]) + data for options, data in enumerate([files[0]] * 3 + files)),
         "audit": audit_logs(live_log, replayed),
         "config": config(),
+        "keystore": iter(stores),
     }
     for target, seeds in targets.items():
         (destination / target).mkdir(parents=True, exist_ok=True)
