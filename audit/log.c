@@ -45,9 +45,12 @@ static bool fail_to_open(const HgLog *log, int cause, GError **error)
 static bool keep_copy(HgLog *log, int from, GError **error)
 {
     g_autofree char *path = NULL;
-    log->copy = g_file_open_tmp("hms-guard-XXXXXX", &path, error);
-    if (log->copy < 0)
-        return false;
+    g_autoptr(GError) failure = NULL;
+    log->copy = g_file_open_tmp("hms-guard-XXXXXX", &path, &failure);
+    if (log->copy < 0) {
+        g_autofree char *cause = hg_text_printable(hg_slice_of(failure->message));
+        return fail(log, cause, "Set TMPDIR, or name the files.", error);
+    }
     unlink(path);
     g_autofree char *chunk = g_malloc(CHUNK);
     ssize_t got;

@@ -1,6 +1,7 @@
 #include "audit/spool.h"
 
 #include "audit/outlet.h"
+#include "thrift/text.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -325,13 +326,14 @@ static HgSpool *start(char *what, const HgOutlet *outlet, size_t capacity)
 HgSpool *hg_spool_open(const char *what, const char *path, int permissions, size_t capacity, GError **error)
 {
     HgOutlet outlet = {.path = g_strdup(path), .permissions = permissions, .fd = -1};
+    g_autofree char *shown = hg_text_printable(hg_slice_of(path));
     int cause = hg_outlet_open(&outlet);
     if (!cause)
-        return start(g_strdup_printf("the %s %s", what, path), &outlet, capacity);
+        return start(g_strdup_printf("the %s %s", what, shown), &outlet, capacity);
     g_set_error(
         error, G_FILE_ERROR, g_file_error_from_errno(cause),
         "cannot open the %s %s: %s. Name a file in a directory that exists and that this user may write.",
-        what, path, g_strerror(cause));
+        what, shown, g_strerror(cause));
     hg_outlet_clear(&outlet);
     return NULL;
 }

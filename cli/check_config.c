@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "cli/load.h"
+#include "cli/value.h"
 #include "proxy/tls/tls.h"
 
 /* Loads all that a reload would. */
@@ -40,10 +41,11 @@ static HgExit run(int argc, char **argv, GError **error)
     g_autoptr(HgConfig) config = load(files[0], &status, error);
     if (!config)
         return status;
+    g_autofree char *shown = hg_printable(files[0]);
     if (config->upstreams->len == 0 && !config->discover_namespace)
-        g_warning("%s names no upstream, so serve will need --upstream", files[0]);
+        g_warning("%s names no upstream, so serve will need --upstream", shown);
 
-    g_autofree char *text = print ? hg_config_text(config) : g_strdup_printf("%s is valid.\n", files[0]);
+    g_autofree char *text = print ? hg_config_text(config) : g_strdup_printf("%s is valid.\n", shown);
     g_print("%s", text);
     return HG_EXIT_OK;
 }

@@ -59,7 +59,7 @@ GStrv hg_command_parse_context(const HgCommand *command, GOptionContext *context
     if (g_option_context_parse(context, &argc, &argv, &problem))
         return operands ? g_steal_pointer(&operands) : g_new0(char *, 1);
 
-    g_autofree char *text = hg_text_printable(hg_slice_of(problem->message));
+    g_autofree char *text = hg_printable(problem->message);
     g_autofree char *nearest = g_error_matches(problem, G_OPTION_ERROR, G_OPTION_ERROR_UNKNOWN_OPTION)
                                    ? nearest_option(context, text)
                                    : NULL;
@@ -80,12 +80,21 @@ GStrv hg_command_parse(const HgCommand *command, const GOptionEntry *options, in
     return hg_command_parse_context(command, context, argc, argv, error);
 }
 
+/* Libraries put paths into their messages as they are. */
+static void say(const char *label, const char *text)
+{
+    g_autoptr(GString) printable = g_string_new(NULL);
+
+    hg_text_append(printable, hg_slice_of(text));
+    g_printerr("hms-guard: %s%s\n", label, printable->str);
+}
+
 void hg_command_report(const GError *error)
 {
     g_auto(GStrv) lines = g_strsplit(error->message, "\n", -1);
 
     for (char **line = lines; *line; line++)
-        g_printerr("hms-guard: %s\n", *line);
+        say("", *line);
 }
 
 static char *overview(void)
@@ -164,7 +173,7 @@ static void log_plainly(const char *domain, GLogLevelFlags level, const char *me
     (void)domain;
     (void)data;
     if (!(level & (G_LOG_LEVEL_DEBUG | G_LOG_LEVEL_INFO)))
-        g_printerr("hms-guard: %s%s\n", level & G_LOG_LEVEL_MESSAGE ? "" : "warning: ", message);
+        say(level & G_LOG_LEVEL_MESSAGE ? "" : "warning: ", message);
 }
 
 HgExit hg_command_dispatch(int argc, char **argv)

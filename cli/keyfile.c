@@ -6,10 +6,12 @@
 #include <stdio.h>
 
 #define LARGEST_FILE (4 << 20)
+#define NOT_UTF8 "the line is not valid UTF-8. Save the file as UTF-8."
 
 static void *unreadable(const char *path, const char *cause, GError **error)
 {
-    g_set_error(error, G_FILE_ERROR, G_FILE_ERROR_FAILED, "cannot read the configuration %s: %s", path,
+    g_autofree char *shown = hg_printable(path);
+    g_set_error(error, G_FILE_ERROR, G_FILE_ERROR_FAILED, "cannot read the configuration %s: %s", shown,
                 cause);
     return NULL;
 }
@@ -100,7 +102,7 @@ static bool read_line(const char *text, HgLine *line, GError **error)
     g_autofree char *quoted = hg_quote(bare);
 
     if (!g_utf8_validate(bare, -1, NULL))
-        return hg_bad_value(error, "the line is not valid UTF-8. Save the file as UTF-8.");
+        return hg_bad_value(error, NOT_UTF8);
     if (bare[0] == '[') {
         if (!g_str_has_suffix(bare, "]"))
             return hg_bad_value(error, "%s is not a section: it must end with ']'.", quoted);
@@ -119,6 +121,9 @@ static bool read_line(const char *text, HgLine *line, GError **error)
     line->kind = HG_LINE_SETTING;
     line->name = g_strdelimit(hg_trim(name), "_", '-');
     line->value = read_value(value, error);
+    /* A quoted value can reach past what looked like a comment. */
+    if (line->value && !g_utf8_validate(line->value, -1, NULL))
+        return hg_bad_value(error, NOT_UTF8);
     return line->value != NULL;
 }
 
@@ -154,6 +159,7 @@ GArray *hg_keyfile_read(const char *path, GError **error)
         HgLine line = {.number = number};
         if (!read_line(text, &line, &mistake)) {
             line.kind = HG_LINE_MISTAKE;
+            g_free(line.value);
             line.value = g_strdup(mistake->message);
         }
         g_array_append_val(lines, line);

@@ -4,6 +4,7 @@
 #include "cli/scope.h"
 #include "cli/settings.h"
 #include "cli/value.h"
+#include "thrift/text.h"
 
 #define VARIABLE_PREFIX "HMS_GUARD_"
 #define FORMAT_KEY "format"
@@ -42,9 +43,11 @@ G_GNUC_PRINTF(3, 4) static void complain(Loader *loader, const char *place, cons
     if (++loader->mistake_count > MOST_MISTAKES)
         return;
 
+    g_string_append(loader->mistakes, loader->mistakes->len ? "\n" : "");
+    hg_text_append(loader->mistakes, hg_slice_of(place));
+    g_string_append(loader->mistakes, ": ");
     va_list arguments;
     va_start(arguments, format);
-    g_string_append_printf(loader->mistakes, "%s%s: ", loader->mistakes->len ? "\n" : "", place);
     g_string_append_vprintf(loader->mistakes, format, arguments);
     va_end(arguments);
 }
@@ -196,7 +199,8 @@ static void read_variable(Loader *loader, const char *entry)
         g_autofree char *meant = g_strdelimit(g_ascii_strup(nearest, -1), "-", '_');
         complain(loader, variable, "unknown setting. Did you mean " VARIABLE_PREFIX "%s?", meant);
     } else {
-        g_warning("%s is not a setting, and is ignored", variable);
+        g_autofree char *shown = hg_printable(variable);
+        g_warning("%s is not a setting, and is ignored", shown);
     }
 }
 
@@ -205,15 +209,16 @@ static void read_flags(Loader *loader, char **flags)
     g_autoptr(GHashTable) lists = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 
     for (char **flag = flags; *flag; flag++) {
-        g_auto(GStrv) parts = g_strsplit(*flag, "=", 2);
-        g_autofree char *place = g_strconcat("--", parts[0], NULL);
-        const HgSetting *setting = hg_setting_find(parts[0]);
-        if (!setting || !parts[1]) {
+        const char *equals = strchrnul(*flag, '=');
+        g_autofree char *name = g_strndup(*flag, equals - *flag);
+        g_autofree char *place = g_strconcat("--", name, NULL);
+        const HgSetting *setting = hg_setting_find(name);
+        if (!setting || !*equals) {
             complain(loader, place, "unknown setting.");
             continue;
         }
         const char *earlier = g_hash_table_lookup(lists, setting);
-        g_autofree char *value = earlier ? g_strjoin(",", earlier, parts[1], NULL) : hg_trim(parts[1]);
+        g_autofree char *value = earlier ? g_strjoin(",", earlier, equals + 1, NULL) : hg_trim(equals + 1);
         unsigned mistakes = loader->mistake_count;
         apply(loader, setting, value, NULL, place);
         if (hg_setting_is_list(setting) && loader->mistake_count == mistakes)

@@ -27,6 +27,8 @@ static bool apply_tables(HgScope *scope, const char *text, GError **error)
     for (char **pattern = patterns; *pattern; pattern++) {
         g_autofree char *quoted = hg_quote(*pattern);
         const char *dot = strchr(*pattern, '.');
+        if (!hg_check_name(*pattern, error))
+            return false;
         if (!dot && !g_str_equal(*pattern, "*"))
             return hg_bad_value(error, "%s is not DATABASE.TABLE. For a whole database, add .*", quoted);
         /* Names may hold spaces, but this is far more likely a list that lacks its comma. */

@@ -129,6 +129,8 @@ static bool apply_text(const HgSetting *setting, char **field, const char *text,
 {
     bool is_output = setting->kind == HG_SETTING_PATH && g_str_equal(text, "-");
 
+    if (!hg_check_name(text, error))
+        return false;
     if (!*text && setting->fallback)
         return hg_bad_value(error, "it needs a value, such as %s.", setting->fallback);
     if (is_output && setting->offset != offsetof(HgConfig, audit))
@@ -141,6 +143,19 @@ static bool apply_text(const HgSetting *setting, char **field, const char *text,
         return true;
     bool is_relative = setting->kind == HG_SETTING_PATH && folder && !g_path_is_absolute(text);
     *field = is_relative ? g_build_filename(folder, text, NULL) : g_strdup(text);
+    return true;
+}
+
+static bool apply_words(GStrv *field, const char *text, GError **error)
+{
+    g_auto(GStrv) words = hg_split_list(text);
+
+    for (char **word = words; *word; word++) {
+        if (!hg_check_name(*word, error))
+            return false;
+    }
+    g_strfreev(*field);
+    *field = g_steal_pointer(&words);
     return true;
 }
 
@@ -181,9 +196,7 @@ bool hg_setting_apply(const HgSetting *setting, HgConfig *config, const char *te
     case HG_SETTING_NETWORKS:
         return replace_array(field, hg_parse_networks(text, error));
     case HG_SETTING_WORDS:
-        g_strfreev(*(GStrv *)field);
-        *(GStrv *)field = hg_split_list(text);
-        return true;
+        return apply_words(field, text, error);
     }
     g_assert_not_reached();
 }

@@ -5,6 +5,7 @@
 #include <arpa/inet.h>
 
 #define LONGEST_NAME 64
+#define HOST_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-"
 
 /* The first of a unit's names is the one to print. */
 typedef struct {
@@ -57,10 +58,29 @@ bool hg_bad_value(GError **error, const char *format, ...)
     return false;
 }
 
+char *hg_printable(const char *text)
+{
+    return hg_text_printable(hg_slice_of(text));
+}
+
 char *hg_quote(const char *text)
 {
-    g_autofree char *printable = hg_text_printable(hg_slice_of(text));
+    g_autofree char *printable = hg_printable(text);
     return g_strconcat("'", printable, "'", NULL);
+}
+
+bool hg_check_name(const char *text, GError **error)
+{
+    /* A path need not be UTF-8. */
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+
+    for (const char *at = valid; *at; at = g_utf8_next_char(at)) {
+        if (g_unichar_iscntrl(g_utf8_get_char(at))) {
+            g_autofree char *quoted = hg_quote(text);
+            return hg_bad_value(error, "%s holds a control character. Remove it.", quoted);
+        }
+    }
+    return true;
 }
 
 static size_t space_length(const char *text)
@@ -270,9 +290,10 @@ char *hg_duration_text(int64_t duration)
 static bool is_ipv6(const char *host)
 {
     g_autofree char *without_zone = g_strndup(host, strcspn(host, "%"));
+    const char *zone = host + strlen(without_zone);
     struct in6_addr address;
 
-    return inet_pton(AF_INET6, without_zone, &address) == 1;
+    return inet_pton(AF_INET6, without_zone, &address) == 1 && !zone[strspn(zone, "%" HOST_CHARACTERS)];
 }
 
 static bool is_host(const char *host)
@@ -281,7 +302,7 @@ static bool is_host(const char *host)
 
     if (!host[strspn(host, "0123456789.")])
         return inet_pton(AF_INET, host, &address) == 1;
-    return !host[strspn(host, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-")];
+    return !host[strspn(host, HOST_CHARACTERS)];
 }
 
 /* Cuts `text` in place. Returns what is wrong with it, or NULL. */

@@ -1,6 +1,6 @@
 #include "cli/doctor/scratch.h"
 
-#include "thrift/text.h"
+#include "cli/value.h"
 
 #define KEY "hms-guard.doctor"
 
@@ -135,7 +135,7 @@ static bool test_compare_and_set(const Scratch *scratch, GError **error)
 void hg_scratch_examine(HmsMetastoreIf *client, const HgCalls *calls, const char *database, HgRemarks *report)
 {
     const Scratch scratch = {client, calls, database, report};
-    g_autofree char *shown = hg_text_printable(hg_slice_of(database));
+    g_autofree char *shown = hg_printable(database);
     g_autoptr(GError) error = NULL;
     if (!create(&scratch, &error)) {
         hg_remark(report, HG_REMARK_UNKNOWN,

@@ -1,7 +1,6 @@
 #include "cli/doctor/survey.h"
 
 #include "cli/value.h"
-#include "thrift/text.h"
 
 /* Reads are tried on a table that is not there, so that they fire no listener. */
 #define ABSENT_DATABASE "default"
@@ -88,7 +87,7 @@ bool hg_survey_calls(HmsMetastoreIf *client, HgRemarks *report, HgCalls *calls, 
         return false;
     }
     /* Up to Hive 3 the answer is always 3.0, whatever the release. */
-    g_autofree char *shown = hg_text_printable(hg_slice_of(version));
+    g_autofree char *shown = hg_printable(version);
     if (*shown && !g_str_equal(shown, "3.0"))
         hg_remark(report, HG_REMARK_OK, NULL, "Version: %s, by its own word.", shown);
     else
@@ -157,7 +156,7 @@ static void conclude(Reader *reader, bool found, const char *good_news)
 
 static void report_listener(HgRemarks *report, const ListenerSetting *setting, const char *class)
 {
-    g_autofree char *name = hg_text_printable(hg_slice_of(class));
+    g_autofree char *name = hg_printable(class);
     if (g_strv_contains(harmless_listeners, class))
         hg_remark(report, HG_REMARK_OK, NULL, "Listener: %s is Hive's own, and writes no table back.", name);
     else if (setting->runs_on_reads)
@@ -197,7 +196,7 @@ static void survey_hooks(Reader *reader)
             g_autofree char *lower = g_ascii_strdown(*class, -1);
             if (!strstr(lower, "accesstime"))
                 continue;
-            g_autofree char *name = hg_text_printable(hg_slice_of(*class));
+            g_autofree char *name = hg_printable(*class);
             hg_remark(reader->report, HG_REMARK_WARNING,
                       "Remove the hook, or send Hive through the guard in enforce mode, which keeps the "
                       "access time and the commit.",

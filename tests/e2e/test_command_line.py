@@ -86,6 +86,40 @@ def test_a_wrong_command_line_exits_with_2_and_says_why(binary, arguments, messa
     assert message in done.stderr
 
 
+ODD = "a\x1b[2J\nb"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "environment"),
+    [
+        ([ODD], {}),
+        (["serve", f"--{ODD}"], {}),
+        (["serve", "--config", f"absent{ODD}"], {}),
+        (["serve", "--listen=127.0.0.1:0", "--upstream=127.0.0.1:1", "--audit", f"absent/{ODD}"], {}),
+        (["serve", "--listen=127.0.0.1:0", "--upstream=127.0.0.1:1", "--config", f"{ODD}/log.conf"], {}),
+        (["check-config", f"{ODD}/wrong.conf"], {}),
+        (["check-config", f"{ODD}/empty.conf"], {}),
+        (["check-config", "--print", "/dev/null"], {"HMS_GUARD_CLUSTER_PATH": ODD}),
+        (["check-config", "/dev/null"], {"HMS_GUARD_TLS_CERTIFICATE": ODD}),
+        (["check-config", "/dev/null"], {f"HMS_GUARD_{ODD}": "1"}),
+        (["check-config", "/dev/null"], {"HMS_GUARD_MAX_MESSAG\x1b": "1"}),
+        (["doctor", "--upstream", "[::1%\x1bc]:1"], {}),
+        (["replay", "/dev/null", "--against", "[::1%\x1bc]:1"], {}),
+        (["replay", ODD], {}),
+        (["history", "a.b", "--audit", ODD], {}),
+        (["history", "a.b", "--audit", "/dev/stdin"], {"TMPDIR": f"absent{ODD}"}),
+    ],
+    ids=ascii,
+)
+def test_a_name_can_neither_steer_the_terminal_nor_add_a_line(binary, tmp_path, arguments, environment):
+    (tmp_path / ODD).mkdir()
+    for name, text in {"wrong": "moed = shadow", "empty": "", "log": "audit = absent/log"}.items():
+        (tmp_path / ODD / f"{name}.conf").write_text(text)
+    done = run_guard(binary, *arguments, cwd=tmp_path, env=guard_environment(environment), input="")
+    said = done.stdout + done.stderr
+    assert "\\x1b" in said and "\x1b" not in said and "[2J\n" not in said
+
+
 @pytest.mark.parametrize("flag", ["--listen", "--admin"])
 def test_a_port_in_use_is_named_with_its_flag(binary, scripted, flag):
     with socket.create_server(address := free_address()):

@@ -57,14 +57,12 @@ void fuzz_one(HgSlice input)
 {
     uint8_t source = fuzz_next_byte(&input) % 4;
     g_autofree char *text = g_strndup(input.data, input.len);
-    /* Only values are free text in a flag or a variable. */
-    bool named = text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_")] == '=';
 
     if (source == 0)
         load(&(HgConfigSources){.file = fuzz_file(input)});
-    else if (source == 1 && named)
+    else if (source == 1)
         load(&(HgConfigSources){.environment = (char *[]){text, NULL}});
-    else if (source == 2 && named)
+    else if (source == 2)
         load(&(HgConfigSources){.flags = (char *[]){text, text, NULL}});
     else
         read_value(text);

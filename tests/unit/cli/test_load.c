@@ -196,6 +196,10 @@ static void each_mistake_is_named_with_its_line(void **state G_GNUC_UNUSED)
         {"audit = \"/a", ":1: a quote must enclose"},
         {"audit = /caf\xe9", ":1: the line is not valid UTF-8"},
         {"audit = ~/log", ":1: audit: '~' is not expanded"},
+        {"audit = \"/a #\xe9\"", ":1: the line is not valid UTF-8"},
+        {"audit = /a\x1b", ":1: audit: '/a\\x1b' holds a control character"},
+        {"read-additions = a\x7f", ":1: read-additions: 'a\\x7f' holds a control character"},
+        {"[scope]\ntables = a.\xc2\x9b", ":2: tables: 'a.\\u009b' holds a control character"},
         {"upstream = a,\\\n b", ":1: a value cannot go on"},
         {"max-connections = 10,000", ":1: max-connections: '10,000' is not a whole number"},
         {"rule-conflict = rewrite", ":1: rule-conflict: 'rewrite' is not a choice"},
@@ -232,6 +236,11 @@ static void one_mistake_does_not_hide_the_next(void **state G_GNUC_UNUSED)
     assert_true(g_str_has_prefix(lines[3], "--slow-call: '5'"));
 }
 
+static void an_unknown_flag_is_named_in_printable_text(void **state G_GNUC_UNUSED)
+{
+    assert_mistake("", "", "a\x1b\n=1", "--a\\x1b\\x0a: unknown setting");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -247,6 +256,7 @@ int main(void)
         cmocka_unit_test(scopes_choose_by_table_and_by_network),
         cmocka_unit_test(each_mistake_is_named_with_its_line),
         cmocka_unit_test(one_mistake_does_not_hide_the_next),
+        cmocka_unit_test(an_unknown_flag_is_named_in_printable_text),
     };
     g_log_set_always_fatal(G_LOG_LEVEL_WARNING | G_LOG_LEVEL_CRITICAL);
     return cmocka_run_group_tests(tests, NULL, NULL);
