@@ -8,6 +8,8 @@
 #define LARGEST_FILE (4 << 20)
 #define NOT_UTF8 "the line is not valid UTF-8. Save the file as UTF-8."
 
+static const char *const quotes[][2] = {{"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
+
 static void *unreadable(const char *path, const char *cause, GError **error)
 {
     g_autofree char *shown = hg_printable(path);
@@ -69,9 +71,6 @@ static char *without_comment(const char *text)
 
 static char *read_value(const char *text, GError **error)
 {
-    static const char *const quotes[][2] = {
-        {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
-
     for (size_t i = 0; i < G_N_ELEMENTS(quotes); i++) {
         if (!g_str_has_prefix(text, quotes[i][0]))
             continue;
@@ -173,5 +172,8 @@ char *hg_keyfile_escape(const char *value)
 
     if (g_strcmp0(read_back, value) == 0)
         return g_strdup(value);
-    return g_strdup_printf(strchr(value, '"') ? "'%s'" : "\"%s\"", value);
+    size_t kind = 0;
+    while (kind + 1 < G_N_ELEMENTS(quotes) && strstr(value, quotes[kind][1]))
+        kind++;
+    return g_strconcat(quotes[kind][0], value, quotes[kind][1], NULL);
 }

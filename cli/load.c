@@ -226,10 +226,11 @@ static void read_flags(Loader *loader, char **flags)
     }
 }
 
-static bool is_same_znode(const char *one, const char *other)
+/* A relative path starts at `base`, or for NULL at the working directory. */
+static bool is_same_path(const char *one, const char *other, const char *base)
 {
-    g_autofree char *one_path = one ? g_canonicalize_filename(one, "/") : NULL;
-    g_autofree char *other_path = other ? g_canonicalize_filename(other, "/") : NULL;
+    g_autofree char *one_path = one ? g_canonicalize_filename(one, base) : NULL;
+    g_autofree char *other_path = other ? g_canonicalize_filename(other, base) : NULL;
 
     return one_path && g_strcmp0(one_path, other_path) == 0;
 }
@@ -250,10 +251,10 @@ static void check_together(Loader *loader)
     if (config->listen.host && hg_endpoints_contain(config->upstreams, &config->listen))
         complain(loader, g_hash_table_lookup(loader->places, "upstream"),
                  "this is where the guard itself listens. Give the guard and the metastore a port each.");
-    if (config->audit && g_strcmp0(config->audit, config->capture) == 0)
+    if (is_same_path(config->audit, config->capture, NULL))
         complain(loader, g_hash_table_lookup(loader->places, "capture"),
                  "this is the audit log. Choose another file.");
-    if (is_same_znode(config->register_namespace, config->discover_namespace))
+    if (is_same_path(config->register_namespace, config->discover_namespace, "/"))
         complain(loader, g_hash_table_lookup(loader->places, "register-namespace"),
                  "this is discover-namespace, so the guards would take each other for metastores. Choose "
                  "another.");
@@ -306,6 +307,12 @@ static HgConfig *load(const HgConfigSources *sources, const HgConfig *running, G
         g_string_append_printf(mistakes, "\nand %u more", loader.mistake_count - MOST_MISTAKES);
     hg_bad_value(error, "%s", mistakes->str);
     return NULL;
+}
+
+const char *hg_config_path(const char *given, char **environment)
+{
+    const char *path = given ? given : g_environ_getenv(environment, VARIABLE_PREFIX "CONFIG");
+    return path && *path ? path : NULL;
 }
 
 HgConfig *hg_config_load(const HgConfigSources *sources, GError **error)

@@ -11,6 +11,9 @@ typedef struct {
     char **flags;       /* SETTING=VALUE, in the order given */
 } HgConfigSources;
 
+/* The file that --config has `given`, or else HMS_GUARD_CONFIG; NULL for none. It is borrowed from them. */
+const char *hg_config_path(const char *given, char **environment);
+
 /* Returns NULL if anything is wrong. The error then has a line for each mistake, which starts with its place:
  * FILE:LINE, the variable or the flag. If the file cannot be read at all, its domain is G_FILE_ERROR. It
  * opens no file but `file`, and requires no setting. */

@@ -168,7 +168,8 @@ static HgExit run(int argc, char **argv, GError **error)
         return hg_command_misuse(&hg_replay_command, error, "%s", misuse);
 
     g_auto(GStrv) environment = g_get_environ();
-    g_autoptr(HgConfig) config = hg_config_load(&(HgConfigSources){flags.config, environment, NULL}, error);
+    HgConfigSources sources = {hg_config_path(flags.config, environment), environment, NULL};
+    g_autoptr(HgConfig) config = hg_config_load(&sources, error);
     return config ? replay(captures, &choices, config, error) : HG_EXIT_TROUBLE;
 }
 

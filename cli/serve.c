@@ -70,8 +70,7 @@ static HgExit run(int argc, char **argv, GError **error)
     g_ptr_array_add(flags, NULL);
 
     g_auto(GStrv) environment = g_get_environ();
-    const char *path = file ? file : g_environ_getenv(environment, "HMS_GUARD_CONFIG");
-    HgConfigSources sources = {path && *path ? path : NULL, environment, (char **)flags->pdata};
+    HgConfigSources sources = {hg_config_path(file, environment), environment, (char **)flags->pdata};
     g_autoptr(HgConfig) config = load(&sources, NULL, error);
     if (!config)
         return HG_EXIT_TROUBLE;

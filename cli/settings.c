@@ -71,7 +71,7 @@ static const HgSetting fixed_rows[] = {
     ROW("audit-wait", LOGS, CONFIG(DURATION, audit_wait), "100ms",
         "How long a reply waits for its record to reach the file"),
     ROW("capture-size", LOGS, CONFIG(SIZE, capture_size), "256MiB", "The size at which a capture is rotated"),
-    ROW("capture-files", LOGS, CONFIG(COUNT, capture_files), "4", "Capture files to keep"),
+    ROW("capture-files", LOGS, CONFIG(COUNT, capture_files), "4", "Capture files to keep", .least = 1),
 
     ROW("tls-certificate", TLS, CONFIG(PATH, tls.certificate), NULL,
         "Offer TLS to clients with this PEM chain or PKCS#12 file"),

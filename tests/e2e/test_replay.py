@@ -125,6 +125,13 @@ def test_the_configuration_sets_the_policy(judge, tmp_path):
     assert judge(stale_write_back(), "--config", config).findings[0]["verdict"] == "block"
 
 
+def test_the_variable_names_the_configuration_as_it_does_for_serve(binary, tmp_path):
+    (config := tmp_path / "guard.conf").write_text("rule-stale-pointer = block\n")
+    capture = write_pcap(tmp_path / "made.pcap", stale_write_back())
+    result = replay(binary, capture, env=guard_environment({"HMS_GUARD_CONFIG": str(config)}))
+    assert result.findings[0]["verdict"] == "block"
+
+
 def test_pcapng_and_standard_input_read_the_same(binary, tmp_path, incident_records):
     converted = tmp_path / "incident.pcapng"
     subprocess.run(["editcap", "-F", "pcapng", INCIDENT, converted], check=True)

@@ -102,6 +102,16 @@ static void a_printed_configuration_reads_back_the_same(void **state G_GNUC_UNUS
         strstr(text, "tables = a.*, c.d.e\nsources = ::1/128\nmode = shadow\nrule-conflict = audit"));
 }
 
+static void a_value_with_both_kinds_of_quote_is_printed_so_that_it_reads_back(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(HgConfig) config = load("", "", "audit=/a'b\";", NULL);
+    g_autofree char *text = hg_config_text(config);
+    g_autoptr(HgConfig) again = load(text, "", "", NULL);
+
+    assert_non_null(again);
+    assert_string_equal(again->audit, config->audit);
+}
+
 static void flags_override_variables_which_override_the_file(void **state G_GNUC_UNUSED)
 {
     g_autoptr(HgConfig) config =
@@ -219,6 +229,8 @@ static void each_mistake_is_named_with_its_line(void **state G_GNUC_UNUSED)
         {"upstream-tls-ca = ca.pem", ":1: upstream-tls-ca: it has no effect without upstream-tls"},
         {"listen = a:1\nupstream = a:1", ":2: upstream: this is where the guard itself listens"},
         {"audit = /a\ncapture = /a", ":2: capture: this is the audit log"},
+        {"audit = /a/b\ncapture = /a/./b", ":2: capture: this is the audit log"},
+        {"capture-files = 0", ":1: capture-files: '0' is not a whole number from 1"},
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
@@ -248,6 +260,7 @@ int main(void)
         cmocka_unit_test(an_empty_certificate_does_not_let_every_client_in),
         cmocka_unit_test(each_setting_has_a_field_of_its_own),
         cmocka_unit_test(a_printed_configuration_reads_back_the_same),
+        cmocka_unit_test(a_value_with_both_kinds_of_quote_is_printed_so_that_it_reads_back),
         cmocka_unit_test(flags_override_variables_which_override_the_file),
         cmocka_unit_test(the_variables_of_a_kubernetes_service_are_ignored),
         cmocka_unit_test(a_port_alone_keeps_the_admin_port_on_loopback),
