@@ -12,6 +12,7 @@ replay_sources += files(
   'segment.c',
   'source.c',
   'stream.c',
+  'stump.c',
   'tap.c',
   'tcp.c',
 )

@@ -1,5 +1,6 @@
 #include "replay/source.h"
 
+#include "replay/stump.h"
 #include "thrift/text.h"
 
 #include <errno.h>
@@ -12,6 +13,9 @@
 
 #define BUFFER_SIZE (64 * 1024)
 
+/* libpcap takes no longer record. */
+#define LONGEST_RECORD ((int64_t)16 * 1024 * 1024)
+
 /* Up to the year 2242, so that nanoseconds and their differences fit 64 bits. */
 #define MAX_SECONDS ((int64_t)1 << 33)
 
@@ -22,14 +26,26 @@ struct HgSource {
     int64_t size;
     gzFile gzip; /* passes other files through */
     char *read_error;
-    bool has_bytes;
-    pcap_t *pcap; /* NULL for an empty file */
+    int64_t position;     /* how many bytes the stream has been given */
+    int64_t record_start; /* where the packet before the present one ended */
+    GByteArray *recent;   /* the last of those bytes: all from `record_start` on, unless they are too many */
+    bool overlong;        /* a packet had more bytes in the file than on the wire */
+    pcap_t *pcap;         /* NULL for an empty file */
     char buffer[BUFFER_SIZE];
 };
 
 char *hg_source_name(const char *path)
 {
     return g_str_equal(path, "-") ? g_strdup("standard input") : hg_text_printable(hg_slice_of(path));
+}
+
+static void remember(HgSource *source, const char *bytes, guint count)
+{
+    int64_t pending = source->position - source->record_start;
+    guint keep = pending <= LONGEST_RECORD ? (guint)MIN(pending, source->recent->len) : 0;
+    g_byte_array_remove_range(source->recent, 0, source->recent->len - keep);
+    g_byte_array_append(source->recent, (const guint8 *)bytes, count);
+    source->position += count;
 }
 
 static ssize_t read_bytes(void *cookie, char *buffer, size_t size)
@@ -42,8 +58,20 @@ static ssize_t read_bytes(void *cookie, char *buffer, size_t size)
         gzerror(source->gzip, &code);
         source->read_error = g_strdup(code == Z_ERRNO ? g_strerror(cause) : "its gzip data is damaged");
     }
-    source->has_bytes = source->has_bytes || count > 0;
+    if (count > 0)
+        remember(source, buffer, (guint)count);
     return count;
+}
+
+/* Serves ftello alone. */
+static int tell_position(void *cookie, off64_t *offset, int whence)
+{
+    if (whence != SEEK_CUR || *offset != 0) {
+        errno = ESPIPE;
+        return -1;
+    }
+    *offset = ((const HgSource *)cookie)->position;
+    return 0;
 }
 
 static bool gzip_is_cut_off(const HgSource *source)
@@ -74,7 +102,8 @@ static bool open_file(HgSource *source, const char *path, GError **error)
 
 static bool open_pcap(HgSource *source, GError **error)
 {
-    FILE *stream = fopencookie(source, "rb", (cookie_io_functions_t){.read = read_bytes});
+    FILE *stream =
+        fopencookie(source, "rb", (cookie_io_functions_t){.read = read_bytes, .seek = tell_position});
     if (!stream)
         g_error("out of memory");
     (void)setvbuf(stream, source->buffer, _IOFBF, sizeof source->buffer);
@@ -87,7 +116,7 @@ static bool open_pcap(HgSource *source, GError **error)
     (void)fclose(stream);
     if (source->read_error)
         g_set_error(error, HG_REPLAY_ERROR, 0, "cannot read %s: %s.", source->name, source->read_error);
-    else if (source->has_bytes || gzip_is_cut_off(source))
+    else if (source->position > 0 || gzip_is_cut_off(source))
         g_set_error(error, HG_REPLAY_ERROR, 0,
                     "%s is not a pcap or pcapng file: %s. Record one with tcpdump -w or serve --capture.",
                     source->name, cause);
@@ -100,6 +129,7 @@ HgSource *hg_source_open(const char *path, GError **error)
 {
     g_autoptr(HgSource) source = g_new0(HgSource, 1);
     source->name = hg_source_name(path);
+    source->recent = g_byte_array_new();
     if (!open_file(source, path, error) || !open_pcap(source, error))
         return NULL;
     if (source->pcap && !hg_link_is_supported(pcap_datalink(source->pcap))) {
@@ -118,9 +148,23 @@ void hg_source_free(HgSource *source)
         return;
     g_clear_pointer(&source->pcap, pcap_close);
     g_clear_pointer(&source->gzip, gzclose);
+    g_byte_array_unref(source->recent);
     g_free(source->read_error);
     g_free(source->name);
     g_free(source);
+}
+
+/* For a file that has ended inside a record. */
+static bool has_damaged_length(const HgSource *source)
+{
+    int64_t pending = source->position - source->record_start;
+    if (source->overlong || pending > source->recent->len)
+        return source->overlong;
+    HgSlice stump = hg_slice_after(hg_slice_of_array(source->recent), source->recent->len - (size_t)pending);
+    bool swapped = pcap_is_swapped(source->pcap);
+    return pcap_major_version(source->pcap) == PCAP_VERSION_MAJOR
+               ? hg_stump_of_pcap_is_damaged(stump, swapped)
+               : hg_stump_of_pcapng_is_damaged(stump, swapped);
 }
 
 HgRead hg_source_next(HgSource *source, HgPacket *packet, GError **error)
@@ -129,8 +173,10 @@ HgRead hg_source_next(HgSource *source, HgPacket *packet, GError **error)
         return HG_READ_END;
     struct pcap_pkthdr *header = NULL;
     const u_char *frame = NULL;
+    source->record_start = ftello(pcap_file(source->pcap));
     int result = pcap_next_ex(source->pcap, &header, &frame);
     if (result == 1) {
+        source->overlong = source->overlong || header->caplen > header->len;
         *packet = (HgPacket){
             .time = CLAMP(header->ts.tv_sec, 0, MAX_SECONDS) * 1000000000 +
                     CLAMP(header->ts.tv_usec, 0, 999999999),
@@ -142,8 +188,11 @@ HgRead hg_source_next(HgSource *source, HgPacket *packet, GError **error)
     }
     if (result == PCAP_ERROR_BREAK)
         return gzip_is_cut_off(source) ? HG_READ_CUT_OFF : HG_READ_END;
-    if (!source->read_error && feof(pcap_file(source->pcap)))
-        return HG_READ_CUT_OFF;
+    if (!source->read_error && feof(pcap_file(source->pcap))) {
+        if (!has_damaged_length(source))
+            return HG_READ_CUT_OFF;
+        source->read_error = g_strdup("a record's length is damaged");
+    }
 
     const char *cause = source->read_error ? source->read_error : pcap_geterr(source->pcap);
     g_set_error(error, HG_REPLAY_ERROR, 0, "cannot read the rest of %s: %s.%s", source->name, cause,

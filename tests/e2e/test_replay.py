@@ -362,6 +362,45 @@ def test_a_cut_off_file_is_counted_and_the_rest_is_judged(binary, tmp_path, pack
     assert (result.status, result.count("cut-off files")) == (1, 1)
 
 
+def last_record(path, form):
+    """The bytes of a capture in that form, and where its last packet's record and that one's length start."""
+    subprocess.run(
+        ["editcap", "-F", form, write_pcap(path.with_name("made"), stale_write_back()), path], check=True
+    )
+    data = bytearray(path.read_bytes())
+    if form == "pcapng":
+        start = len(data) - struct.unpack_from("=I", data, len(data) - 4)[0]
+        return data, start, start + 4
+    start = len(data) - len(list(pcap_chunks(stale_write_back()))[-1])
+    return data, start, start + 8
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+@pytest.mark.parametrize("form", ["pcap", "pcapng"])
+def test_a_length_that_points_past_the_end_is_damage_and_no_cut(binary, tmp_path, form, pack):
+    data, _, length = last_record(path := tmp_path / "capture", form)
+    struct.pack_into("=I", data, length, 4096)
+    path.write_bytes(pack(data))
+    result = replay(binary, path)
+    assert (result.status, result.count("cut-off files")) == (2, 0)
+    assert "length is damaged" in result.said and rules(result)[0] == "commit"
+
+
+def test_a_length_that_swallows_most_of_the_last_packet_is_damage(binary, tmp_path):
+    *chunks, overlong, last = pcap_chunks(stale_write_back())
+    length = struct.pack("<I", len(overlong) - 16 + len(last) - 5)
+    (path := tmp_path / "capture").write_bytes(b"".join([*chunks, overlong[:8], length, overlong[12:], last]))
+    assert "length is damaged" in replay(binary, path).said
+
+
+@pytest.mark.parametrize("form", ["pcap", "pcapng"])
+def test_a_cut_anywhere_in_a_record_is_no_damage(binary, tmp_path, form):
+    data, start, _ = last_record(path := tmp_path / "capture", form)
+    for end in (*range(start + 1, len(data), 7), len(data) - 1):
+        path.write_bytes(data[:end])
+        assert replay(binary, path).count("cut-off files") == 1, end - start
+
+
 def lone_client(data, *, late=False):
     network = Network()
     network.connect().client_sends(data)
