@@ -123,11 +123,13 @@ static json_t *load(HgSlice text)
 {
     json_error_t error;
     json_t *object = json_loadb(text.data, text.len, JSON_ALLOW_NUL, &error);
-    if (object || json_error_code(&error) != json_error_invalid_utf8)
+    if (object || (json_error_code(&error) != json_error_invalid_utf8 &&
+                   json_error_code(&error) != json_error_numeric_overflow))
         return object;
-    /* An editor saved it in another encoding. One odd letter in a user's name must not hide a commit. */
+    /* Neither a letter that an editor saved in another encoding, nor a number past 63 bits in a member of no
+     * interest, must hide a commit. */
     g_autofree char *valid = g_utf8_make_valid(text.data, (gssize)text.len);
-    return json_loads(valid, JSON_ALLOW_NUL, NULL);
+    return json_loads(valid, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
 }
 
 const char *hg_entry_parse(HgEntry *entry, HgSlice line)

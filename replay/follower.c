@@ -300,6 +300,11 @@ static void take_note(void *data, HgSlice text)
     hg_note_parse(text, &note);
     if (!connection->peers.by_guard)
         return;
+    if (note.too_new) {
+        connection->traffic.too_new = 1;
+        leave(connection, IGNORING);
+        return;
+    }
     if (note.fresh)
         forget(connection);
 

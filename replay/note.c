@@ -16,7 +16,7 @@ static void append_value(GString *text, const char *key, GBytes *bytes)
 char *hg_note_format(const HgNote *note)
 {
     GString *text = g_string_new(NULL);
-    g_string_printf(text, "connection=%" G_GUINT64_FORMAT, note->connection);
+    g_string_printf(text, "format=%d&connection=%" G_GUINT64_FORMAT, HG_NOTE_FORMAT, note->connection);
     append_value(text, "user", note->user);
     append_value(text, "known-user", note->known_user);
     append_value(text, "certificate", note->certificate);
@@ -37,9 +37,9 @@ static void read_value(const char *escaped, GBytes **value)
 
 static HgVerdict read_verdict(const char *name)
 {
-    if (g_str_equal(name, hg_verdict_name(HG_VERDICT_REWRITE)))
-        return HG_VERDICT_REWRITE;
-    return g_str_equal(name, hg_verdict_name(HG_VERDICT_BLOCK)) ? HG_VERDICT_BLOCK : HG_VERDICT_PASS;
+    if (g_str_equal(name, hg_verdict_name(HG_VERDICT_PASS)))
+        return HG_VERDICT_PASS;
+    return g_str_equal(name, hg_verdict_name(HG_VERDICT_BLOCK)) ? HG_VERDICT_BLOCK : HG_VERDICT_REWRITE;
 }
 
 void hg_note_parse(HgSlice text, HgNote *note)
@@ -52,7 +52,9 @@ void hg_note_parse(HgSlice text, HgNote *note)
         if (!value)
             continue;
         *value++ = '\0';
-        if (g_str_equal(*key, "connection")) {
+        if (g_str_equal(*key, "format")) {
+            note->too_new = g_ascii_strtoull(value, NULL, 10) > HG_NOTE_FORMAT;
+        } else if (g_str_equal(*key, "connection")) {
             note->connection = g_ascii_strtoull(value, NULL, 10);
         } else if (g_str_equal(*key, "user")) {
             read_value(value, &note->user);

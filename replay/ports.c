@@ -70,6 +70,7 @@ static void add_traffic(HgTraffic *sum, const HgTraffic *more)
     sum->joined_late += more->joined_late;
     sum->encrypted += more->encrypted;
     sum->unreadable += more->unreadable;
+    sum->too_new += more->too_new;
     sum->calls += more->calls;
     sum->replies += more->replies;
     sum->gaps += more->gaps;

@@ -8,6 +8,7 @@ typedef struct {
     uint64_t joined_late; /* connections that began before the capture */
     uint64_t encrypted;   /* connections */
     uint64_t unreadable;  /* connections that could not be parsed */
+    uint64_t too_new;     /* connections that a guard captured in a later format */
     uint64_t calls;
     uint64_t replies;
     uint64_t gaps;

@@ -171,6 +171,9 @@ static char *explain_failure(const Run *run)
     const GError *failure = run->setup->resend ? hg_resender_failure(run->setup->resend) : NULL;
     if (failure)
         return g_strdup(failure->message);
+    if (run->traffic.too_new > 0)
+        return g_strdup("a later hms-guard wrote a capture, in a format that version " HG_VERSION
+                        " cannot read. Use the one that wrote it, or a later one.");
     if (run->traffic.encrypted > 0)
         return explain_encryption(run, true);
     if (run->traffic.calls == 0)

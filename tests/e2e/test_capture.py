@@ -135,6 +135,33 @@ def test_replaying_an_enforcing_run_shows_no_loss_that_it_prevented(
     assert "3 findings." in result.said
 
 
+@pytest.fixture
+def rewritten(start_guard, capture, scripted, connect):
+    """The bytes of an enforcing guard's capture of a stale write."""
+    guard = start_guard(scripted.address, "--capture", capture)
+    with connect(guard, user="etl") as client:
+        stale = client.read(client.create_table(iceberg_table("sales")))
+        client.commit(stale)
+        client.alter(stale.touched())
+    guard.stop()
+    return capture.read_bytes()
+
+
+@pytest.mark.parametrize(("now", "later"), [(b"format=1", b"colour=7"), (b"=rewrite", b"=reroute")])
+def test_a_later_versions_keys_and_verdicts_make_no_false_loss(binary, capture, rewritten, now, later):
+    expected = replay(binary, capture).records
+    assert now in rewritten
+    capture.write_bytes(rewritten.replace(now, later))
+    assert replay(binary, capture).records == expected
+
+
+def test_a_capture_in_a_later_format_fails_the_run(binary, capture, rewritten):
+    capture.write_bytes(rewritten.replace(b"format=1", b"format=2"))
+    result = replay(binary, capture)
+    assert (result.status, result.records) == (2, [])
+    assert "a later hms-guard" in result.said
+
+
 def test_a_sasl_user_is_kept_and_the_password_is_not(binary, shadow, capture):
     framed = Codec(framed=True)
     login = b"\0ann\0hunter2"

@@ -76,6 +76,7 @@ SAVED_AS = {
     "a container runtime's prefix": lambda text: re.sub(r"(?m)^\{", "2025-03-04 stdout F {", text).encode(),
     "ports as text": lambda text: text.replace(":40112", ':"40112"').encode(),
     "new members": lambda text: text.replace('"schema":1', '"schema":1,"trace":{"id":[1]}').encode(),
+    "a huge number": lambda text: text.replace('"schema":1', f'"schema":1,"hash":{2**64 - 1}').encode(),
 }
 
 
