@@ -38,10 +38,23 @@ HgName *hg_record_name(const HgRecord *record)
                        record->table);
 }
 
+static bool took_new_name(const HgRecord *record)
+{
+    bool applied = record->outcome == HG_OUTCOME_APPLIED;
+    /* In a replay, `skipped` marks a call that the capturing guard rewrote, with success. */
+    bool rewritten = record->mode == HG_MODE_ENFORCE
+                         ? applied && record->verdict == HG_VERDICT_REWRITE
+                         : record->mode == HG_MODE_REPLAY && record->outcome == HG_OUTCOME_SKIPPED;
+    if (!rewritten)
+        return applied;
+    /* The rewrites of these rules leave the name alone. */
+    return record->rule != HG_RULE_ACCESS_TIME && record->rule != HG_RULE_RESENT_COMMIT;
+}
+
 HgName *hg_record_new_name(const HgRecord *record)
 {
     if (!record->renamed_table.data || !record->database.data || record->verdict == HG_VERDICT_ALERT ||
-        record->outcome != HG_OUTCOME_APPLIED)
+        !took_new_name(record))
         return NULL;
     HgSlice database = record->renamed_database.data ? record->renamed_database : record->database;
     return hg_name_new(record->catalog, database, record->renamed_table);

@@ -1,5 +1,6 @@
 """`serve --capture`: what it stores, what it leaves out, and what `replay` makes of it."""
 
+import json
 import signal
 import socket
 import stat
@@ -9,6 +10,7 @@ import subprocess
 import pytest
 
 from harness.client import Client, DeclaredError, alter_call
+from harness.guard import run_guard
 from harness.iceberg import play_incident
 from harness.pki import Authority
 from harness.replay import replay, without
@@ -133,6 +135,22 @@ def test_replaying_an_enforcing_run_shows_no_loss_that_it_prevented(
     ]
     assert [each["rule"] for each in result.records] == [each["rule"] for each in guard.records()]
     assert "3 findings." in result.said
+
+
+def test_a_rename_that_the_guard_rewrote_is_followed(binary, start_guard, capture, scripted, connect):
+    guard = start_guard(scripted.address, "--capture", capture)
+    with connect(guard) as client:
+        stale = client.read(client.create_table(iceberg_table("sales", "events")))
+        client.commit(stale)
+        client.commit(client.read(client.alter(stale.renamed("archive"), name="events")))
+    guard.stop()
+
+    log = run_guard(binary, "replay", "--format", "json", capture).stdout
+    story = json.loads(
+        run_guard(binary, "history", "sales.events", "--format=json", "--audit=-", input=log).stdout
+    )
+    assert [each["event"] for each in story["events"]] == ["create", "commit", "finding", "rename", "commit"]
+    assert (story["table"], story["state"]) == ("archive", "healthy")
 
 
 @pytest.fixture

@@ -129,6 +129,13 @@ def test_a_table_is_followed_through_a_rename_by_either_name(history, tmp_path, 
     assert (result["table"], result["state"]) == ("orders_2024", "dropped")
 
 
+def test_a_rewrite_that_kept_only_the_access_time_renamed_nothing(history, tmp_path):
+    log = AuditLog()
+    log.commits(1, 2)
+    log.stale_write(location(2), location(2), rule="access-time", renamed_table="archive")
+    assert history(log.save(tmp_path / "log"))["table"] == "orders"
+
+
 def test_the_table_may_follow_the_logs(binary, log_file):
     assert run_guard(binary, "history", "--audit", log_file, log_file, "sales.orders").returncode == 1
 
