@@ -10,7 +10,7 @@ HgChain *hg_chain_new(const HgName *name, guint window)
     chain->name = hg_name_ref(name);
     chain->window = window;
     chain->links = g_ptr_array_new_with_free_func((GDestroyNotify)hg_link_free);
-    chain->by_pointer = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    chain->by_pointer = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     return chain;
 }
 
@@ -212,8 +212,21 @@ static bool take_call(HgChain *chain, const HgRecord *record, HgSlice rule)
     return true;
 }
 
+/* An empty pointer is none, as it is to the rules. */
+static HgRecord without_empty_pointers(HgRecord record)
+{
+    HgSlice *locations[] = {&record.stored_location, &record.sent_location, &record.previous_location};
+    for (size_t i = 0; i < G_N_ELEMENTS(locations); i++) {
+        if (locations[i]->len == 0)
+            *locations[i] = HG_NO_SLICE;
+    }
+    return record;
+}
+
 void hg_chain_add(HgChain *chain, const HgRecord *record, HgSlice rule)
 {
+    const HgRecord plain = without_empty_pointers(*record);
+    record = &plain;
     bool alert = record->verdict == HG_VERDICT_ALERT;
     bool linked = alert ? take_alert(chain, record, rule) : take_call(chain, record, rule);
     if (!linked && hg_record_is_finding(record)) {

@@ -82,11 +82,11 @@ typedef struct {
 
     /* The chain's own. */
     guint window;
-    guint line_start; /* the first link after the last drop */
-    guint run;        /* how many links at the end are healthy and each build on the one before */
-    GHashTable *by_pointer;
-    HgLink *undone;   /* the newest commit, while nothing has built on a regression */
-    HgLink *incident; /* the last regression or fork, until the pointer moves again */
+    guint line_start;       /* the first link after the last drop */
+    guint run;              /* how many links at the end are healthy and each build on the one before */
+    GHashTable *by_pointer; /* HgPointer to the link that brought it */
+    HgLink *undone;         /* the newest commit, while nothing has built on a regression */
+    HgLink *incident;       /* the last regression or fork, until the pointer moves again */
     bool incident_alerted;
     bool fork_awaits_call; /* an alert has told of a commit whose own record is still to come */
 } HgChain;

@@ -6,6 +6,7 @@
 #include "audit/json.h"
 #include "audit/link.h"
 #include "audit/log.h"
+#include "rules/pointer.h"
 
 #include <inttypes.h>
 
@@ -19,8 +20,8 @@ typedef struct Line {
     int64_t time;
     int64_t log_start; /* the time of its log's first record */
     guint index;
-    char *brings; /* pointer keys, or NULL */
-    char *needs;
+    HgPointer brings;
+    HgPointer needs;
     bool taken;
     bool unchecked; /* so it may be a stale copy, and not the commit that brought its pointer */
 } Line;
@@ -123,8 +124,7 @@ static bool is_another_tables_record(const Excerpt *excerpt, HgSlice line)
 static void follow_clock(Excerpt *excerpt, Line *line)
 {
     const Line *last = excerpt->last;
-    if (last && line->time < last->time &&
-        g_strcmp0(line->needs, last->brings ? last->brings : last->needs) == 0)
+    if (last && line->time < last->time && line->needs == (last->brings ? last->brings : last->needs))
         excerpt->floor = last->time;
     line->time = MAX(line->time, excerpt->floor);
     if (line->brings || line->needs)
@@ -152,12 +152,9 @@ static void keep(Excerpt *excerpt, HgSlice text, const HgRecord *record)
     bool commits = record->verdict == HG_VERDICT_PASS && record->outcome == HG_OUTCOME_APPLIED &&
                    (record->rule == HG_RULE_COMMIT || record->rule == HG_RULE_UNCHECKED ||
                     hg_record_effect(record) == HG_EFFECT_CREATE);
-    if (commits && record->sent_location.data)
-        line->brings = hg_pointer_key(record->sent_location);
-    HgSlice needs =
-        commits && record->previous_location.data ? record->previous_location : record->stored_location;
-    if (needs.data)
-        line->needs = hg_pointer_key(needs);
+    line->brings = commits ? hg_pointer_of(record->sent_location) : 0;
+    line->needs = hg_pointer_of(commits && record->previous_location.len ? record->previous_location
+                                                                         : record->stored_location);
     follow_clock(excerpt, line);
     g_ptr_array_add(excerpt->lines, line);
 }
@@ -235,7 +232,7 @@ static int compare_lines(const void *left, const void *right)
  * write that comes later there has put the pointer back. */
 static Line *find_bringer(GHashTable *bringers, const Line *line)
 {
-    Line *bringer = line->needs ? g_hash_table_lookup(bringers, line->needs) : NULL;
+    Line *bringer = line->needs ? g_hash_table_lookup(bringers, &line->needs) : NULL;
     return bringer && bringer->unchecked && bringer->log_start == line->log_start ? NULL : bringer;
 }
 
@@ -243,11 +240,11 @@ static Line *find_bringer(GHashTable *bringers, const Line *line)
 static void feed_in_order(GPtrArray *lines, HgTables *tables)
 {
     g_ptr_array_sort(lines, compare_lines);
-    g_autoptr(GHashTable) bringers = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) bringers = g_hash_table_new(g_int64_hash, g_int64_equal);
     for (guint i = lines->len; i > 0; i--) {
         Line *line = lines->pdata[i - 1];
         if (line->brings)
-            g_hash_table_insert(bringers, line->brings, line);
+            g_hash_table_insert(bringers, &line->brings, line);
     }
     g_autoptr(GPtrArray) due = g_ptr_array_new();
     for (guint i = 0; i < lines->len; i++) {
@@ -270,8 +267,6 @@ static void free_line(void *data)
 {
     Line *line = data;
     g_bytes_unref(line->text);
-    g_free(line->brings);
-    g_free(line->needs);
     g_free(line);
 }
 

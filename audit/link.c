@@ -128,20 +128,6 @@ void hg_link_take_alert(HgLink *link, const HgRecord *alert, HgSlice rule)
     }
 }
 
-char *hg_pointer_key(HgSlice location)
-{
-    GString *key = g_string_sized_new(location.len);
-    for (size_t i = 0; i < location.len; i++) {
-        char byte = location.data[i];
-        bool doubled = byte == '/' && i > 1 && location.data[i - 1] == '/' && location.data[i - 2] != ':';
-        if (!byte)
-            g_string_append(key, "\xc0\x80");
-        else if (!doubled)
-            g_string_append_c(key, byte);
-    }
-    return g_string_free(key, false);
-}
-
 const char *hg_link_kind_name(HgLinkKind kind)
 {
     static const char *const names[HG_LINK_KIND_COUNT] = {

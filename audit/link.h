@@ -31,6 +31,3 @@ void hg_link_add_file(HgLink *link, HgSlice location);
 
 /* Takes over the alert's rule, reason and suspects, and its lost files if it knows more of them. */
 void hg_link_take_alert(HgLink *link, const HgRecord *alert, HgSlice rule);
-
-/* A new string that is equal for pointers that differ only in doubled slashes. */
-char *hg_pointer_key(HgSlice location);

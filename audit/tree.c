@@ -1,13 +1,19 @@
 #include "audit/tree.h"
 
 #include "audit/link.h"
+#include "rules/pointer.h"
 
 HgLink *hg_tree_find(const HgChain *chain, HgSlice location)
 {
     if (!location.data)
         return NULL;
-    g_autofree char *key = hg_pointer_key(location);
-    return g_hash_table_lookup(chain->by_pointer, key);
+    return g_hash_table_lookup(chain->by_pointer, &(HgPointer){hg_pointer_of(location)});
+}
+
+static void index_link(HgChain *chain, HgLink *link)
+{
+    HgPointer pointer = hg_pointer_of(link->location);
+    g_hash_table_insert(chain->by_pointer, g_memdup2(&pointer, sizeof pointer), link);
 }
 
 static void flag(HgChain *chain, HgLink *link)
@@ -33,7 +39,7 @@ HgLink *hg_tree_grow(HgChain *chain, HgLink *link, HgLink *parent)
     link->parent = parent;
     link->commits = link->location.data != NULL;
     if (link->location.data)
-        g_hash_table_insert(chain->by_pointer, hg_pointer_key(link->location), link);
+        index_link(chain, link);
     return hg_tree_append(chain, link);
 }
 
@@ -43,10 +49,9 @@ void hg_tree_fold(HgChain *chain)
         guint at = chain->links->len - chain->run + 1;
         HgLink *into = chain->links->pdata[at];
         HgLink *next = chain->links->pdata[at + 1];
-        g_autofree char *key = hg_pointer_key(into->location);
-        g_hash_table_remove(chain->by_pointer, key);
-        g_hash_table_insert(chain->by_pointer, hg_pointer_key(next->location), into);
+        g_hash_table_remove(chain->by_pointer, &(HgPointer){hg_pointer_of(into->location)});
         hg_link_set(&into->location, next->location);
+        index_link(chain, into);
         into->kind = HG_LINK_FOLD;
         into->commits += next->commits;
         into->until = next->until;

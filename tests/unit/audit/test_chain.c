@@ -168,6 +168,16 @@ static void gaps_doubled_slashes_and_lost_replies_are_no_findings(void **state G
                  "seen:a commit:s3://t//b commit:c unsure:never commit:d commit:e seen:x commit:y");
 }
 
+static void a_pointer_is_what_the_rules_take_it_for(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(HgChain) chain = new_chain(false);
+    commit(chain, "a", "file:///b");
+    commit(chain, "file:/b", "c");
+    assert_story(chain, HG_STATE_HEALTHY, "seen:a commit:file:///b commit:c");
+    add(chain, call(HG_MODE_SHADOW, HG_RULE_DROPPED_POINTER, "c", ""));
+    assert_story(chain, HG_STATE_REGRESSED, "seen:a commit:file:///b commit:c! regression:");
+}
+
 static void a_table_made_again_starts_a_new_line(void **state G_GNUC_UNUSED)
 {
     g_autoptr(HgChain) chain = new_chain(false);
@@ -334,6 +344,7 @@ int main(void)
         cmocka_unit_test(a_restore_loses_nothing),
         cmocka_unit_test(a_deliberate_rollback_is_no_finding),
         cmocka_unit_test(gaps_doubled_slashes_and_lost_replies_are_no_findings),
+        cmocka_unit_test(a_pointer_is_what_the_rules_take_it_for),
         cmocka_unit_test(a_table_made_again_starts_a_new_line),
         cmocka_unit_test(a_log_that_starts_at_the_alert_still_names_the_repair),
         cmocka_unit_test(a_dropped_pointer_is_repaired_with_the_table_type),
