@@ -1,6 +1,8 @@
 /* What a chain has lost in the end. */
 #include "audit/chain.h"
 
+#include "audit/tree.h"
+
 static void clear_branch(void *branch)
 {
     g_ptr_array_unref(((HgBranch *)branch)->lost);
@@ -53,8 +55,7 @@ GArray *hg_chain_branches(const HgChain *chain)
         for (; link && link->fate == HG_FATE_LOST && g_hash_table_add(listed, link); link = link->parent)
             g_ptr_array_add(branch.lost, link);
         reverse(branch.lost->pdata, branch.lost->len, sizeof(void *));
-        while (link && link->fate != HG_FATE_KEPT)
-            link = link->parent;
+        link = hg_tree_kept_ancestor(link);
         if (!line)
             line = measure_line(chain);
         const Since *since = g_hash_table_lookup(line, link);

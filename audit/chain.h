@@ -41,12 +41,10 @@ typedef struct HgLink {
     HgSlice user;
     HgSlice method;
     HgSlice rule;
-    HgSlice
-        call_rule;  /* where `rule` is an alert's: that of the call which set it off, if that is a finding */
-    HgSlice reason; /* findings only; for a rename, the new name */
+    HgSlice call_rule; /* where `rule` is an alert's: that of the finding which set it off, if any */
+    HgSlice reason;    /* findings only; for a rename, both names */
     HgMode mode;
     HgVerdict verdict;
-    HgOutcome outcome;
     bool finding;
     bool inferred;    /* no record reports it */
     bool abandons;    /* overrides: its files were given up, not brought back */

@@ -74,7 +74,6 @@ HgLink *hg_link_new(HgLinkKind kind, const HgRecord *record, HgSlice rule, HgSli
     hg_link_take_caller(link, record);
     link->rule = copy(rule);
     link->verdict = record->verdict;
-    link->outcome = record->outcome;
     link->finding = hg_record_is_finding(record);
     if (link->finding)
         link->reason = copy(record->reason);

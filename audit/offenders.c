@@ -12,12 +12,10 @@ static guint hash_offender(const void *data)
     return hash;
 }
 
+/* What is unknown goes last. */
 static int compare_slices(HgSlice a, HgSlice b)
 {
-    if (!a.data || !b.data)
-        return !a.data - !b.data;
-    int order = memcmp(a.data, b.data, MIN(a.len, b.len));
-    return order ? order : (a.len > b.len) - (a.len < b.len);
+    return a.data && b.data ? hg_slice_compare(a, b) : !a.data - !b.data;
 }
 
 static int compare_names(const HgOffender *a, const HgOffender *b)

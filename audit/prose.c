@@ -36,7 +36,7 @@ void hg_prose_suspect(GString *out, const HgSuspect *suspect)
     hg_time_append(out, suspect->time);
 }
 
-const char *hg_prose_verdict(HgMode mode, HgVerdict verdict)
+static const char *verdict_label(HgMode mode, HgVerdict verdict)
 {
     if (verdict == HG_VERDICT_REWRITE)
         return mode == HG_MODE_ENFORCE ? "rewritten" : "would rewrite";
@@ -47,7 +47,7 @@ const char *hg_prose_verdict(HgMode mode, HgVerdict verdict)
 
 const char *hg_prose_label(const HgLink *link)
 {
-    return link->kind == HG_LINK_FINDING ? hg_prose_verdict(link->mode, link->verdict)
+    return link->kind == HG_LINK_FINDING ? verdict_label(link->mode, link->verdict)
                                          : hg_link_kind_name(link->kind);
 }
 
@@ -109,7 +109,7 @@ void hg_prose_finding(GString *out, const HgRecord *record)
     g_autofree char *table = hg_name_printable(name);
     hg_time_append(out, record->time);
     g_string_append_printf(out, "  %s  %s (%s)\n    %s: ", table, hg_rule_name(record->rule),
-                           hg_prose_verdict(record->mode, record->verdict),
+                           verdict_label(record->mode, record->verdict),
                            record->verdict == HG_VERDICT_ALERT ? "seen by" : "from");
     hg_prose_caller(out, record->source_ip, record->source_port, record->user);
     g_string_append(out, ", ");

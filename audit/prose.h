@@ -9,9 +9,6 @@ void hg_prose_caller(GString *out, HgSlice source_ip, uint16_t port, HgSlice use
 /* The caller, the method and the time. */
 void hg_prose_suspect(GString *out, const HgSuspect *suspect);
 
-/* "blocked", or "would block" outside enforce mode; and so on. */
-const char *hg_prose_verdict(HgMode mode, HgVerdict verdict);
-
 /* The word or two that a link goes by. */
 const char *hg_prose_label(const HgLink *link);
 

@@ -94,7 +94,7 @@ void hg_report_difference(HgReport *report, const char *format, ...)
     } else if (report->format == HG_FORMAT_HTML) {
         g_ptr_array_add(report->summary.differences.kept, g_strdup(text->str));
         report->summary.differences.total++;
-    } else if (report->format == HG_FORMAT_TEXT || report->aside) {
+    } else {
         g_string_append_c(text, '\n');
         hg_output_drain(text, report->format == HG_FORMAT_TEXT ? report->out : report->aside);
     }
@@ -141,7 +141,7 @@ bool hg_report_finish(HgReport *report, uint64_t max_findings, GError **error)
     else if (report->format == HG_FORMAT_HTML)
         hg_page_write(summary, report->out);
     bool written = hg_output_finish(report->out, error);
-    if (report->format == HG_FORMAT_JSON && report->aside)
+    if (report->format == HG_FORMAT_JSON)
         hg_prose_write_summary(summary, report->aside);
     return written;
 }

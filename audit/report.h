@@ -38,8 +38,8 @@ void hg_report_difference(HgReport *report, const char *format, ...) G_GNUC_PRIN
 /* How many findings there are so far. */
 uint64_t hg_report_findings(const HgReport *report);
 
-/* Adds a count to the summary, such as ("packets", 1200). They are shown in the order given. The report
- * itself adds "records", "unchecked" and "findings". */
+/* Adds a count to the summary, named by a literal: ("packets", 1200). They are shown in the order given. The
+ * report itself adds "records", "unchecked" and "findings". */
 void hg_report_count(HgReport *report, const char *name, uint64_t value);
 
 /* Adds a sentence to the summary. A warning says what could not be judged. An error says why the job could

@@ -10,13 +10,8 @@
 static char *printable(const char *text)
 {
     GString *out = g_string_new(NULL);
-    hg_text_append(out, hg_slice_of(text ? text : ""));
+    hg_text_append(out, hg_slice_of(text));
     return g_string_free(out, false);
-}
-
-static void clear_count(void *count)
-{
-    g_free(((HgCount *)count)->name);
 }
 
 void hg_summary_init(HgSummary *summary, const char *command, const char *subject)
@@ -29,7 +24,6 @@ void hg_summary_init(HgSummary *summary, const char *command, const char *subjec
         .differences.kept = g_ptr_array_new_with_free_func(g_free),
         .errors.kept = g_ptr_array_new_with_free_func(g_free),
     };
-    g_array_set_clear_func(summary->counts, clear_count);
 }
 
 void hg_summary_clear(HgSummary *summary)
@@ -44,14 +38,7 @@ void hg_summary_clear(HgSummary *summary)
 
 void hg_summary_count(HgSummary *summary, const char *name, uint64_t value)
 {
-    for (guint i = 0; i < summary->counts->len; i++) {
-        HgCount *count = &g_array_index(summary->counts, HgCount, i);
-        if (g_str_equal(count->name, name)) {
-            count->value = value;
-            return;
-        }
-    }
-    HgCount count = {printable(name), value};
+    HgCount count = {name, value};
     g_array_append_val(summary->counts, count);
 }
 

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 typedef struct {
-    char *name;
+    const char *name; /* a literal */
     uint64_t value;
 } HgCount;
 
@@ -32,7 +32,7 @@ void hg_summary_init(HgSummary *summary, const char *command, const char *subjec
 void hg_summary_clear(HgSummary *summary);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(HgSummary, hg_summary_clear)
 
-/* Sets a count. A new name goes last. */
+/* Appends a count. `name` must outlive the summary. */
 void hg_summary_count(HgSummary *summary, const char *name, uint64_t value);
 
 /* One sentence on how it all came out. */

@@ -95,7 +95,7 @@ static char *read_value(const char *text, GError **error)
     return g_steal_pointer(&value);
 }
 
-static bool read_line(const char *text, HgLine *line, GError **error)
+static bool read_line(const char *text, HgKeyLine *line, GError **error)
 {
     g_autofree char *bare = without_comment(text);
     g_autofree char *quoted = hg_quote(bare);
@@ -106,7 +106,7 @@ static bool read_line(const char *text, HgLine *line, GError **error)
         if (!g_str_has_suffix(bare, "]"))
             return hg_bad_value(error, "%s is not a section: it must end with ']'.", quoted);
         bare[strlen(bare) - 1] = '\0';
-        line->kind = HG_LINE_SECTION;
+        line->kind = HG_KEY_LINE_SECTION;
         line->name = hg_trim(bare + 1);
         return true;
     }
@@ -117,7 +117,7 @@ static bool read_line(const char *text, HgLine *line, GError **error)
     const char *equals = strchr(text, '=');
     g_autofree char *name = g_ascii_strdown(text, equals - text);
     g_autofree char *value = hg_trim(equals + 1);
-    line->kind = HG_LINE_SETTING;
+    line->kind = HG_KEY_LINE_SETTING;
     line->name = g_strdelimit(hg_trim(name), "_", '-');
     line->value = read_value(value, error);
     /* A quoted value can reach past what looked like a comment. */
@@ -128,7 +128,7 @@ static bool read_line(const char *text, HgLine *line, GError **error)
 
 static void clear_line(void *data)
 {
-    HgLine *line = data;
+    HgKeyLine *line = data;
 
     g_free(line->name);
     g_free(line->value);
@@ -140,7 +140,7 @@ GArray *hg_keyfile_read(const char *path, GError **error)
     if (!content)
         return NULL;
 
-    GArray *lines = g_array_new(FALSE, TRUE, sizeof(HgLine));
+    GArray *lines = g_array_new(FALSE, TRUE, sizeof(HgKeyLine));
     g_array_set_clear_func(lines, clear_line);
     unsigned number = 0;
     for (const char *at = content; *at;) {
@@ -155,9 +155,9 @@ GArray *hg_keyfile_read(const char *path, GError **error)
             continue;
 
         g_autoptr(GError) mistake = NULL;
-        HgLine line = {.number = number};
+        HgKeyLine line = {.number = number};
         if (!read_line(text, &line, &mistake)) {
-            line.kind = HG_LINE_MISTAKE;
+            line.kind = HG_KEY_LINE_MISTAKE;
             g_free(line.value);
             line.value = g_strdup(mistake->message);
         }

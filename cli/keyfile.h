@@ -5,19 +5,19 @@
 #include <glib.h>
 
 typedef enum {
-    HG_LINE_SECTION, /* [name] */
-    HG_LINE_SETTING, /* name = value */
-    HG_LINE_MISTAKE, /* `value` says what is wrong */
-} HgLineKind;
+    HG_KEY_LINE_SECTION, /* [name] */
+    HG_KEY_LINE_SETTING, /* name = value */
+    HG_KEY_LINE_MISTAKE, /* `value` says what is wrong */
+} HgKeyLineKind;
 
 typedef struct {
-    HgLineKind kind;
+    HgKeyLineKind kind;
     unsigned number;
     char *name; /* of a setting: in lower case, with dashes for underscores */
     char *value;
-} HgLine;
+} HgKeyLine;
 
-/* An array of HgLine, without blank lines and comments, or NULL with a G_FILE_ERROR if the file cannot be
+/* An array of HgKeyLine, without blank lines and comments, or NULL with a G_FILE_ERROR if the file cannot be
  * read as text. It takes UTF-8 or UTF-16, and any line ending. */
 GArray *hg_keyfile_read(const char *path, GError **error);
 

@@ -34,7 +34,7 @@ typedef struct {
     Loader *loader;
     const char *folder;
     Section section;
-    GHashTable *guard_keys; /* each key to the HgLine that set it */
+    GHashTable *guard_keys; /* each key to the HgKeyLine that set it */
     GHashTable *scope_keys;
 } FileReader;
 
@@ -118,7 +118,7 @@ static void complain_of_key(FileReader *reader, const char *key, const char *pla
                  quoted);
 }
 
-static void read_setting(FileReader *reader, HgLine *line, const char *place)
+static void read_setting(FileReader *reader, HgKeyLine *line, const char *place)
 {
     HgScope *scope = reader->section.scope;
     g_autofree const char **scope_keys = hg_scope_keys();
@@ -129,7 +129,7 @@ static void read_setting(FileReader *reader, HgLine *line, const char *place)
     }
 
     GHashTable *seen = scope ? reader->scope_keys : reader->guard_keys;
-    const HgLine *earlier = g_hash_table_lookup(seen, line->name);
+    const HgKeyLine *earlier = g_hash_table_lookup(seen, line->name);
     if (earlier) {
         complain(reader->loader, place, "%s is already set in line %u. Keep one; a list takes commas.",
                  line->name, earlier->number);
@@ -157,11 +157,11 @@ static bool read_file(Loader *loader, const char *path, GError **error)
     g_autoptr(GHashTable) scope_keys = g_hash_table_new(g_str_hash, g_str_equal);
     FileReader reader = {loader, folder, {0}, guard_keys, scope_keys};
     for (guint i = 0; i < lines->len; i++) {
-        HgLine *line = &g_array_index(lines, HgLine, i);
+        HgKeyLine *line = &g_array_index(lines, HgKeyLine, i);
         g_autofree char *place = g_strdup_printf("%s:%u", path, line->number);
-        if (line->kind == HG_LINE_MISTAKE) {
+        if (line->kind == HG_KEY_LINE_MISTAKE) {
             complain(loader, place, "%s", line->value);
-        } else if (line->kind == HG_LINE_SECTION) {
+        } else if (line->kind == HG_KEY_LINE_SECTION) {
             begin_section(&reader, line->name, place);
         } else if (g_str_equal(line->name, FORMAT_KEY)) {
             if (g_str_equal(line->value, FORMAT))

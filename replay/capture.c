@@ -35,7 +35,7 @@ struct HgCaptureFlow {
 
 static void write_block(HgCapture *capture)
 {
-    hg_spool_add(capture->spool, (HgSlice){(const char *)capture->block->data, capture->block->len});
+    hg_spool_add(capture->spool, hg_slice_of_array(capture->block));
     capture->written += capture->block->len;
     g_byte_array_set_size(capture->block, 0);
 }

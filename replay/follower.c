@@ -148,7 +148,7 @@ static HgSlice append_to_start(Connection *connection, HgSlice bytes)
     if (!connection->start)
         connection->start = g_byte_array_new();
     g_byte_array_append(connection->start, (const guint8 *)bytes.data, (guint)bytes.len);
-    return (HgSlice){(const char *)connection->start->data, connection->start->len};
+    return hg_slice_of_array(connection->start);
 }
 
 static void read_opening(Connection *connection, int side, HgSlice bytes)
@@ -218,7 +218,7 @@ static void search(Connection *connection, int side, HgSlice bytes)
     g_autoptr(GByteArray) length = g_steal_pointer(&connection->start);
     if (may_be_call && length) {
         g_byte_array_append(length, (const guint8 *)bytes.data, (guint)bytes.len);
-        if (try_to_resume(connection, side, (HgSlice){(const char *)length->data, length->len})) {
+        if (try_to_resume(connection, side, hg_slice_of_array(length))) {
             connection->traffic.skipped_bytes -= FRAME_LENGTH_SIZE;
             return;
         }

@@ -1,5 +1,6 @@
 #include "replay/resend.h"
 
+#include "audit/json.h"
 #include "replay/requester.h"
 #include "replay/source.h"
 #include "thrift/reply.h"
@@ -149,15 +150,15 @@ static void report_difference(HgResender *resender, const HgCapturedCall *captur
 {
     const HgMessage *call = captured->call;
     char source[HG_ADDRESS_TEXT_MAX];
-    g_autoptr(GDateTime) moment = g_date_time_new_from_unix_utc(captured->time / G_USEC_PER_SEC);
-    g_autofree char *time = g_date_time_format(moment, "%FT%T");
+    g_autoptr(GString) time = g_string_new(NULL);
+    hg_time_append(time, captured->time);
     g_autofree char *method = hg_text_printable(hg_header_name(&call->header));
     g_autofree char *name = call->names && call->names->len ? hg_name_printable(call->names->pdata[0]) : NULL;
     g_autofree char *then = describe_outcome(captured->reply);
     resender->counts.differences++;
-    hg_report_difference(resender->report, "%s.%03dZ %s%s%s from %s: captured %s, now %s", time,
-                         (int)(captured->time % G_USEC_PER_SEC / 1000), method, name ? " on " : "",
-                         name ? name : "", hg_address_text(&captured->caller->address, source), then, now);
+    hg_report_difference(resender->report, "%s %s%s%s from %s: captured %s, now %s", time->str, method,
+                         name ? " on " : "", name ? name : "",
+                         hg_address_text(&captured->caller->address, source), then, now);
 }
 
 static bool is_withheld(const HgCapturedCall *captured)

@@ -71,7 +71,7 @@ static const Link *find_link(int link)
     return NULL;
 }
 
-bool hg_link_is_supported(int link)
+bool hg_segment_reads_link(int link)
 {
     return find_link(link) != NULL;
 }

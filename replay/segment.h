@@ -39,7 +39,7 @@ typedef struct {
 #define HG_SEGMENT_MAX_PAYLOAD 65000
 
 /* Whether frames of this libpcap DLT_ type can be read. */
-bool hg_link_is_supported(int link);
+bool hg_segment_reads_link(int link);
 
 /* Reads the `frame` that was captured of a packet of `length` bytes, and sets all but the time. Returns false
  * if it holds no TCP header. The payload is borrowed from the frame. */

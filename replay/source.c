@@ -132,7 +132,7 @@ HgSource *hg_source_open(const char *path, GError **error)
     source->recent = g_byte_array_new();
     if (!open_file(source, path, error) || !open_pcap(source, error))
         return NULL;
-    if (source->pcap && !hg_link_is_supported(pcap_datalink(source->pcap))) {
+    if (source->pcap && !hg_segment_reads_link(pcap_datalink(source->pcap))) {
         g_set_error(error, HG_REPLAY_ERROR, 0,
                     "%s has the link type %s, which cannot be read. Capture on an Ethernet or loopback "
                     "interface, or with -i any.",

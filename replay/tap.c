@@ -184,7 +184,7 @@ static bool retry_early(HgTap *tap, HgDirection direction)
     GByteArray *early = tap->early[direction];
     if (!early || tap->problem)
         return false;
-    size_t used = early->len - scan(tap, direction, (HgSlice){(const char *)early->data, early->len}).len;
+    size_t used = early->len - scan(tap, direction, hg_slice_of_array(early)).len;
     if (used == early->len)
         g_clear_pointer(&tap->early[direction], g_byte_array_unref);
     else
