@@ -1,11 +1,12 @@
 #include "proxy/cluster/cluster.h"
 
 #include "proxy/cluster/keeper.h"
+#include "proxy/cluster/roster.h"
+#include "proxy/cluster/secret.h"
 #include "proxy/ping.h"
 #include "proxy/session.h"
 #include "thrift/text.h"
 
-#include <openssl/crypto.h>
 #include <sys/eventfd.h>
 
 /* A guard that is unsure of the leader passes a connection to any member, which may pass it on once more. */
@@ -121,24 +122,14 @@ bool hg_cluster_note_route(HgCluster *cluster, bool reached)
     return false;
 }
 
-/* A ticket is the number of hops in one byte, and the secret. */
 GBytes *hg_cluster_ticket(const HgCluster *cluster, unsigned hops)
 {
-    HgSlice secret = hg_slice_of_bytes(cluster->view.secret);
-    GByteArray *ticket = g_byte_array_append(g_byte_array_new(), &(guint8){(guint8)(hops + 1)}, 1);
-
-    return g_byte_array_free_to_bytes(
-        g_byte_array_append(ticket, (const guint8 *)secret.data, (guint)secret.len));
+    return hg_secret_make_ticket(hg_slice_of_bytes(cluster->view.secret), (uint8_t)(hops + 1));
 }
 
 unsigned hg_cluster_admit(const HgCluster *cluster, HgSlice ticket)
 {
-    HgSlice secret = hg_slice_of_bytes(cluster->view.secret);
-
-    if (secret.len == 0 || ticket.len != secret.len + 1 ||
-        CRYPTO_memcmp(ticket.data + 1, secret.data, secret.len) != 0)
-        return 0;
-    return (uint8_t)ticket.data[0];
+    return hg_secret_read_ticket(hg_slice_of_bytes(cluster->view.secret), ticket);
 }
 
 bool hg_cluster_can_admit(const HgCluster *cluster)
@@ -272,22 +263,6 @@ static void on_timer(void *data)
     hg_server_end_turn(cluster->server);
 }
 
-/* The endpoints in a list of HOST:PORT, leaving out this guard and whatever is no address. */
-static GArray *endpoints_of(const HgCluster *cluster, const GPtrArray *texts)
-{
-    GArray *endpoints = hg_endpoints_new();
-
-    for (guint i = 0; i < texts->len; i++) {
-        g_autofree char *uri = g_strconcat("thrift://", texts->pdata[i], NULL);
-        g_autofree char *host = NULL;
-        int port = 0;
-        if (strcmp(texts->pdata[i], cluster->self) != 0 &&
-            g_uri_split_network(uri, G_URI_FLAGS_ENCODED, NULL, &host, &port, NULL) && port > 0)
-            g_array_append_vals(endpoints, &(HgEndpoint){g_steal_pointer(&host), (uint16_t)port}, 1);
-    }
-    return endpoints;
-}
-
 static void on_news(evutil_socket_t fd, short what G_GNUC_UNUSED, void *data)
 {
     HgCluster *cluster = data;
@@ -295,12 +270,12 @@ static void on_news(evutil_socket_t fd, short what G_GNUC_UNUSED, void *data)
 
     eventfd_read(fd, &(eventfd_t){0});
     hg_keeper_read(cluster->keeper, &cluster->view);
-    g_autoptr(GArray) others = endpoints_of(cluster, cluster->view.members);
+    g_autoptr(GArray) others = hg_roster_endpoints(cluster->view.members, cluster->self);
     hg_pool_set(cluster->others, others);
     if (cluster->unreachable_since)
         hg_pool_resolve(cluster->others);
     if (cluster->view.discovered) {
-        g_autoptr(GArray) found = endpoints_of(cluster, cluster->view.discovered);
+        g_autoptr(GArray) found = hg_roster_endpoints(cluster->view.discovered, cluster->self);
         const GArray *upstreams = found->len > 0 ? found : server->config->upstreams;
         /* Metastores drop out of the namespace when their sessions expire, and still serve. */
         if (upstreams->len > 0)

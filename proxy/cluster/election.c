@@ -1,5 +1,7 @@
 #include "proxy/cluster/election.h"
 
+#include "proxy/cluster/roster.h"
+
 #include <openssl/rand.h>
 
 #define TERM_OPEN "open"
@@ -76,19 +78,6 @@ static int read_secret(const HgElection *election, HgKeeperView *view)
     return ZOK;
 }
 
-/* The sequence number that ZooKeeper appended, or NULL for a node that is no member's. */
-static const char *sequence_of(const char *name)
-{
-    const char *last = strrchr(name, '_');
-
-    return last && last != strchr(name, '_') ? last + 1 : NULL;
-}
-
-static int compare_sequences(gconstpointer a, gconstpointer b)
-{
-    return strcmp(sequence_of(*(char *const *)a), sequence_of(*(char *const *)b));
-}
-
 /* Lists the members' nodes in their order, and finds this guard's own among them. */
 static int read_line(HgElection *election, GPtrArray **line)
 {
@@ -98,15 +87,12 @@ static int read_line(HgElection *election, GPtrArray **line)
         *line = g_ptr_array_new();
     else if (result != ZOK)
         return result;
+    hg_roster_sort(*line);
     g_clear_pointer(&election->node, g_free);
-    for (guint i = (*line)->len; i-- > 0;) {
-        const char *name = (*line)->pdata[i];
-        if (!sequence_of(name))
-            g_ptr_array_remove_index(*line, i);
-        else if (!election->node && g_str_has_prefix(name, election->prefix))
-            election->node = g_strconcat(election->members_path, "/", name, NULL);
+    for (guint i = 0; !election->node && i < (*line)->len; i++) {
+        if (g_str_has_prefix((*line)->pdata[i], election->prefix))
+            election->node = g_strconcat(election->members_path, "/", (*line)->pdata[i], NULL);
     }
-    g_ptr_array_sort(*line, compare_sequences);
     return ZOK;
 }
 
@@ -157,18 +143,6 @@ static int open_term(HgElection *election, HgKeeperView *view)
     return ZOK;
 }
 
-static void publish_members(const GPtrArray *line, HgKeeperView *view)
-{
-    g_ptr_array_unref(view->members);
-    view->members = g_ptr_array_new_with_free_func(g_free);
-    for (guint i = 0; i < line->len; i++) {
-        char *name = g_strdup(line->pdata[i]);
-        *strrchr(name, '_') = '\0';
-        *strrchr(name, '_') = '\0';
-        g_ptr_array_add(view->members, name);
-    }
-}
-
 int hg_election_refresh(HgElection *election, bool standing, HgKeeperView *view)
 {
     g_autoptr(GPtrArray) line = NULL;
@@ -185,7 +159,8 @@ int hg_election_refresh(HgElection *election, bool standing, HgKeeperView *view)
     if (result != ZOK)
         return result;
 
-    publish_members(line, view);
+    g_ptr_array_unref(view->members);
+    view->members = hg_roster_members(line);
     bool first = election->node && g_str_has_prefix(line->pdata[0], election->prefix);
     election->leading &= first;
     if (!election->leading)

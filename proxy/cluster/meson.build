@@ -1,1 +1,1 @@
-proxy_sources += files('cluster.c', 'discovery.c', 'election.c', 'keeper.c', 'znode.c')
+proxy_sources += files('cluster.c', 'discovery.c', 'election.c', 'keeper.c', 'roster.c', 'secret.c', 'znode.c')

@@ -1,0 +1,57 @@
+/* What a cluster takes from outside. Each piece is a node's name or data in ZooKeeper, and a ticket. */
+#include "proxy/cluster/roster.h"
+#include "proxy/cluster/secret.h"
+#include "tests/fuzz/support.h"
+
+#define SELF "self:9084"
+#define SECRET HG_LITERAL("secret")
+
+/* An endpoint's text goes into log lines as it is, and is compared with the leader's name. */
+static void check_endpoints(GPtrArray *texts)
+{
+    g_autoptr(GArray) endpoints = hg_roster_endpoints(texts, SELF);
+
+    for (guint i = 0; i < endpoints->len; i++) {
+        const HgEndpoint *endpoint = &g_array_index(endpoints, HgEndpoint, i);
+        g_autofree char *text = hg_endpoint_text(endpoint);
+        for (const char *at = text; *at; at++)
+            g_assert_true(g_ascii_isgraph(*at));
+        g_assert_true(*endpoint->host && endpoint->port > 0);
+        g_assert_true(g_ptr_array_find_with_equal_func(texts, text, g_str_equal, NULL));
+        g_assert_cmpstr(text, !=, SELF);
+    }
+}
+
+static void check_members(GPtrArray *nodes)
+{
+    hg_roster_sort(nodes);
+    g_autoptr(GPtrArray) members = hg_roster_members(nodes);
+
+    g_assert_cmpuint(members->len, ==, nodes->len);
+    for (guint i = 0; i < nodes->len; i++)
+        g_assert_true(g_str_has_prefix(nodes->pdata[i], members->pdata[i]));
+    check_endpoints(members);
+}
+
+static void check_ticket(HgSlice ticket, uint8_t hops)
+{
+    unsigned claimed = hg_secret_read_ticket(SECRET, ticket);
+    g_autoptr(GBytes) genuine = hg_secret_make_ticket(SECRET, (uint8_t)claimed);
+    g_autoptr(GBytes) made = hg_secret_make_ticket(ticket, hops);
+
+    g_assert_true(claimed == 0 || hg_slice_equal(ticket, hg_slice_of_bytes(genuine)));
+    g_assert_cmpuint(hg_secret_read_ticket(HG_NO_SLICE, ticket), ==, 0);
+    g_assert_cmpuint(hg_secret_read_ticket(ticket, hg_slice_of_bytes(made)), ==, ticket.len ? hops : 0);
+}
+
+void fuzz_one(HgSlice input)
+{
+    g_autoptr(GPtrArray) texts = g_ptr_array_new_with_free_func(g_free);
+
+    for (FuzzPiece piece; fuzz_next_piece(&input, &piece);) {
+        check_ticket(piece.bytes, piece.code);
+        g_ptr_array_add(texts, g_strndup(piece.bytes.len ? piece.bytes.data : "", piece.bytes.len));
+    }
+    check_endpoints(texts);
+    check_members(texts);
+}
