@@ -27,6 +27,8 @@ struct HgKeeper {
     bool stopping;
     bool drained;
     bool has_ended;
+    int64_t unread_since; /* when the oldest view that the loop has not read was published; or 0 */
+    bool loop_hangs;      /* until it reads again */
     HgKeeperView published;
 
     /* The thread's own. */
@@ -103,12 +105,20 @@ static void complain(HgKeeper *keeper, const char *problem)
     keeper->complaint = g_strdup(problem);
 }
 
+/* The server may grant a shorter session than was asked for. */
+static int64_t session_timeout(const HgKeeper *keeper)
+{
+    int64_t granted = keeper->election ? (int64_t)zoo_recv_timeout(keeper->session) * 1000 : 0;
+
+    return granted > 0 ? granted : keeper->settings.session_timeout;
+}
+
 /* A node that an earlier run of this guard left behind expires. One that stays is another guard's. */
 static void look_for_twin(HgKeeper *keeper)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keeper->lock);
     const GPtrArray *members = keeper->view.members;
-    int64_t patience = 2 * (int64_t)zoo_recv_timeout(keeper->session) * 1000;
+    int64_t patience = 2 * session_timeout(keeper);
     unsigned alike = 0;
 
     for (guint i = 0; i < members->len; i++)
@@ -222,12 +232,47 @@ static void refresh(HgKeeper *keeper, bool withdrawn)
     complain(keeper, problem);
 }
 
-/* The server may grant a shorter session than was asked for. */
-static int64_t renewal_interval(const HgKeeper *keeper)
+/* Closing does not wait for the server, so the node is deleted first, for the successor to start at once. */
+static void leave(HgKeeper *keeper, bool drained)
 {
-    int64_t granted = keeper->election ? (int64_t)zoo_recv_timeout(keeper->session) * 1000 : 0;
+    if (keeper->view.connected)
+        hg_election_leave(keeper->election, drained);
+    keeper->view.connected = false;
+    end_session(keeper);
+}
 
-    return (granted > 0 ? granted : keeper->settings.session_timeout) / RENEWALS_PER_TIMEOUT;
+/* The library keeps the session alive from threads of its own, so ZooKeeper cannot see that the loop hangs.
+ * After a whole time-out, the lease that the loop last read has run out. The published one is taken back
+ * here, under the lock and before the node goes, so that the loop has none whenever it wakes. */
+static bool loop_hangs(HgKeeper *keeper)
+{
+    if (keeper->unread_since && hg_keeper_clock() - keeper->unread_since > session_timeout(keeper)) {
+        keeper->loop_hangs = true;
+        keeper->published.term = 0;
+        keeper->published.connected = false;
+    }
+    return keeper->loop_hangs;
+}
+
+/* It logs last, since the loop may hang with the log's lock. */
+static void resign(HgKeeper *keeper)
+{
+    if (!keeper->session)
+        return;
+    leave(keeper, false);
+
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keeper->lock);
+    if (!keeper->stopping)
+        g_warning("cluster: the event loop has not run for a session time-out, so this guard has left the "
+                  "cluster. It joins again if the loop wakes; restart it to free its own clients");
+}
+
+static void publish(HgKeeper *keeper)
+{
+    copy_view(&keeper->published, &keeper->view);
+    if (!keeper->unread_since)
+        keeper->unread_since = hg_keeper_clock();
+    eventfd_write(keeper->news, 1);
 }
 
 static gpointer run(gpointer data)
@@ -237,26 +282,25 @@ static gpointer run(gpointer data)
     g_mutex_lock(&keeper->lock);
     while (!keeper->stopping) {
         bool withdrawn = keeper->withdrawn;
+        bool hangs = loop_hangs(keeper);
         keeper->has_work = false;
         g_mutex_unlock(&keeper->lock);
 
-        refresh(keeper, withdrawn);
-        int64_t due = g_get_monotonic_time() + renewal_interval(keeper);
+        if (hangs)
+            resign(keeper);
+        else
+            refresh(keeper, withdrawn);
+        int64_t due = g_get_monotonic_time() + session_timeout(keeper) / RENEWALS_PER_TIMEOUT;
 
         g_mutex_lock(&keeper->lock);
-        copy_view(&keeper->published, &keeper->view);
-        eventfd_write(keeper->news, 1);
+        publish(keeper);
         while (!keeper->has_work && g_cond_wait_until(&keeper->poked, &keeper->lock, due))
             continue;
     }
     bool drained = keeper->drained;
     g_mutex_unlock(&keeper->lock);
 
-    /* Closing does not wait for the server, so the node is deleted first, for the successor to start at once.
-     */
-    if (keeper->view.connected)
-        hg_election_leave(keeper->election, drained);
-    end_session(keeper);
+    leave(keeper, drained);
 
     g_mutex_lock(&keeper->lock);
     keeper->has_ended = true;
@@ -302,6 +346,8 @@ void hg_keeper_read(HgKeeper *keeper, HgKeeperView *view)
 {
     g_mutex_lock(&keeper->lock);
     copy_view(view, &keeper->published);
+    keeper->unread_since = 0;
+    keeper->loop_hangs = false;
     g_mutex_unlock(&keeper->lock);
 }
 

@@ -39,7 +39,8 @@ HgKeeper *hg_keeper_start(const HgKeeperSettings *settings);
 /* An eventfd that becomes readable when the view is new. The caller reads it. */
 int hg_keeper_news_fd(const HgKeeper *keeper);
 
-/* Replaces `view`, which is zeroed at first, with the newest. */
+/* Replaces `view`, which is zeroed at first, with the newest. A caller that leaves news unread for a session
+ * time-out is taken to hang: the guard leaves the cluster, and joins again after the next read. */
 void hg_keeper_read(HgKeeper *keeper, HgKeeperView *view);
 void hg_keeper_view_clear(HgKeeperView *view);
 

@@ -11,7 +11,7 @@ import pytest
 from chaos.faults import Faults
 from chaos.load import Load
 from harness.client import Client, alter_call
-from harness.cluster import cluster, settled
+from harness.cluster import Member, cluster, settled
 from harness.deployment import deploy
 from harness.guard import run_guard
 from harness.pki import Authority
@@ -147,6 +147,8 @@ def test_the_members_agree_on_a_new_secret(scripted, start_cluster, zookeeper, c
     leader, standby = start_cluster(scripted.address)
     zookeeper.set_data(leader.command[leader.command.index("--cluster-path") + 1], b"")
     standby.stop()
+    # The list from before the stop has the same names, and would pass for the new one.
+    settled([leader])
     standby.start()
     settled([leader, standby])
     newer = connect(standby).commit(scripted.put(iceberg_table("sales")))
@@ -214,20 +216,32 @@ def test_a_setting_judges_locally_without_a_leader(scripted, start_cluster, conn
     assert scripted.stored(table).pointer == newer.pointer
 
 
-def test_a_leader_that_wakes_from_a_pause_forwards_no_alter(scripted, start_cluster, connect):
+@pytest.mark.parametrize("stopped", [Member.paused, Member.hung])
+def test_a_leader_that_stands_still_is_replaced_and_wakes_to_forward_no_alter(
+    scripted, start_cluster, connect, stopped
+):
     leader, standby = start_cluster(scripted.address)
     table = scripted.put(iceberg_table("sales"))
     late = connect(leader)
     with scripted.hold("get_table_objects_by_name_req") as check:
         late.send(*alter_call(table.committed()))
         check.wait()
-        with leader.paused():
+        with stopped(leader):
             check.release()
             standby.wait_for_role("leader")
             newer = connect(standby).commit(table)
     assert late.read_to_end() == b""
     assert scripted.stored(table).pointer == newer.pointer
     assert scripted.methods().count("alter_table_with_environment_context") == 1
+    assert settled([leader, standby]) == [standby, leader]
+
+
+def test_a_standby_whose_loop_hangs_leaves_the_line_until_it_runs_again(scripted, start_cluster):
+    leader, second, third = start_cluster(scripted.address, size=3)
+    with second.hung():
+        second.wait_for_log("the event loop has not run")
+        settled([leader, third])
+    assert settled([leader, second, third]) == [leader, third, second]
 
 
 def test_a_new_leader_lets_the_old_ones_alter_land_first(scripted, start_cluster, connect):

@@ -1,6 +1,7 @@
 """Several guards on one ZooKeeper, each through a link of its own."""
 
 import contextlib
+import os
 import signal
 import uuid
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,7 @@ class Member(Guard):
         self.link = Link(zookeeper)
         self.admin = Admin()
         super().__init__(
-            binary, directory, upstreams, "--cluster", self.link.address, *self.admin.flags, *flags
+            binary, directory, upstreams, "--cluster", self.link.address, *self.admin.flags, *flags, config=""
         )
 
     def __enter__(self) -> "Member":
@@ -44,6 +45,17 @@ class Member(Guard):
             yield
         finally:
             self.process.send_signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def hung(self) -> Iterator[None]:
+        """Stops the event loop and no other thread, with a reload whose file does not answer."""
+        self.config.unlink()
+        os.mkfifo(self.config)
+        self.process.send_signal(signal.SIGHUP)
+        with self.config.open("w"):
+            self.config.unlink()
+            self.config.touch()
+            yield
 
 
 def settled(members: Sequence[Member]) -> list[Member]:
