@@ -1,5 +1,6 @@
 #include "proxy/admin/show.h"
 
+#include "audit/json.h"
 #include "thrift/text.h"
 
 #define LONGEST_TEXT 600
@@ -62,13 +63,10 @@ json_t *hg_show_name(HgSlice catalog, HgSlice database, HgSlice table)
 
 json_t *hg_show_time(int64_t time)
 {
-    time_t seconds = time / G_USEC_PER_SEC;
-    struct tm utc;
-    char text[32];
+    g_autoptr(GString) out = g_string_new(NULL);
 
-    if (!gmtime_r(&seconds, &utc) || !strftime(text, sizeof(text), "%FT%T", &utc))
-        return json_null();
-    return json_sprintf("%s.%03dZ", text, (int)(time % G_USEC_PER_SEC / 1000));
+    hg_time_append(out, time);
+    return json_string(out->str);
 }
 
 json_t *hg_show_seconds(int64_t duration)
