@@ -25,3 +25,21 @@ tests:
             value: 1
           - labels: '{alertname="HmsGuardNearConnectionLimit",instance="full"}'
             value: 1
+
+  - name: an old lock alerts until it no longer counts
+    interval: 1m
+    input_series:
+      - series: hms_guard_oldest_lock_age_seconds{instance="stuck"}
+        values: 0+60x59 0x10
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 17m
+        exp_samples:
+          - labels: '{alertname="HmsGuardOldLock"}'
+            value: 1
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 61m
+        exp_samples: []

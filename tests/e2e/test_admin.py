@@ -11,8 +11,10 @@ import pytest
 
 from harness.admin import Admin
 from harness.client import ApplicationError, DeclaredError
+from harness.clock import Clock
 from harness.support import PATIENCE, ROOT, free_address, wait_until
 from harness.tables import iceberg_table
+from harness.wire import I64
 
 ALERTS = ROOT / "deploy/prometheus/alerts.yaml"
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
@@ -93,6 +95,34 @@ def test_the_status_follows_a_pointer_back_and_forth(start_guard, metastore, adm
     ]
     suspected = {offender["user"]: offender["suspected"] for offender in status["offenders"]}
     assert suspected["maintenance"] == 1 and not suspected.get("flink")
+
+
+def test_a_lock_stops_counting_after_an_hour_of_silence(start_guard, scripted, admin, connect, tmp_path):
+    clock, minute = Clock(tmp_path), 60
+    environment = {"ASAN_OPTIONS": "verify_asan_link_order=0", **clock.environment}
+    client = connect(start_guard(scripted.address, *admin.flags, environment=environment))
+    scripted.on("heartbeat", {})
+
+    def lock(number, state):
+        scripted.on("lock", {0: {1: I64(number), 2: state}})
+        client.call("lock", {1: {1: [{1: 3, 2: 2, 3: "db", 4: "events"}], 3: "flink", 4: "worker"}})
+
+    def locks_and_oldest_at(minutes):
+        clock.skip(minutes * minute)
+        metrics = admin.metrics()
+        return metrics["locks"], metrics["oldest_lock_age_seconds"] // (10 * minute) * 10
+
+    acquired, waiting = 1, 2
+    lock(1, acquired)
+    lock(2, waiting)
+    assert locks_and_oldest_at(20) == (1, 20)
+    lock(3, acquired)
+    assert locks_and_oldest_at(50) == (2, 50)
+    client.call("heartbeat", {1: {1: I64(3)}})
+    assert locks_and_oldest_at(60) == (1, 40)
+    assert locks_and_oldest_at(100) == (1, 80)
+    assert locks_and_oldest_at(110) == (0, 0)
+    assert [shown["id"] for shown in admin.status()["locks"]] == [1, 2, 3]
 
 
 def test_dropped_audit_records_are_counted(start_guard, scripted, admin, connect):
