@@ -35,6 +35,8 @@ spec:
         prometheus.io/port: "9085"
     spec:
       terminationGracePeriodSeconds: 60
+      # The Service below would set METASTORE_PORT to a URL, and Hive reads that variable as a number.
+      enableServiceLinks: false
       containers:
         - name: metastore
           image: docker.io/apache/hive:4.0.1

@@ -84,7 +84,7 @@ groups:
           severity: warning
         annotations:
           summary: The guard on {{ $labels.instance }} refused a configuration
-          description: It runs on with the old one, but would not start again. Run hms-guard check-config.
+          description: It runs on with the old one, and its log says why. Run hms-guard check-config before a restart.
 
       - alert: HmsGuardOldLock
         expr: hms_guard_oldest_lock_age_seconds > 600

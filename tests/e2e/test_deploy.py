@@ -37,6 +37,16 @@ def test_systemd_accepts_the_units_and_rates_the_service_as_confined(service):
         )
 
 
+def test_the_man_page_offers_the_choices_that_the_program_takes(binary):
+    usage = run_guard(binary, "serve", "--help-all").stdout
+    page = (DEPLOY / "hms-guard.1").read_text().replace("\\-", "-")
+
+    taken = re.findall(r"^  --([a-z-]+)=(?:CHOICE .*\()?([a-z-]+\|[a-z|-]+)", usage, re.MULTILINE)
+    offered = re.findall(r'^\.BI ([a-z][a-z-]+) " (?!true)(.*\|.*)"$', page, re.MULTILINE)
+
+    assert taken and dict(offered) == dict(taken)
+
+
 def test_logrotate_loses_no_record(start_guard, scripted, connect, tmp_path):
     guard = start_guard(scripted.address)
     rules = (DEPLOY / "logrotate.conf").read_text().replace("/var/log/hms-guard", str(guard.directory))
@@ -59,10 +69,20 @@ def test_logrotate_loses_no_record(start_guard, scripted, connect, tmp_path):
     assert json.loads((guard.directory / "audit.jsonl.1").read_bytes())["table"] == "second"
 
 
-def test_the_sidecars_configuration_is_valid_and_its_ports_agree(binary, tmp_path):
-    objects = {
+@pytest.fixture
+def objects():
+    """The sidecar's manifests, by kind."""
+    return {
         each["kind"]: each for each in yaml.safe_load_all((DEPLOY / "kubernetes/sidecar.yaml").read_text())
     }
+
+
+def test_the_sidecars_service_does_not_set_the_metastores_port(objects):
+    """Kubernetes would give the pod METASTORE_PORT=tcp://..., which Hive reads as a number."""
+    assert objects["Deployment"]["spec"]["template"]["spec"].get("enableServiceLinks") is False
+
+
+def test_the_sidecars_configuration_is_valid_and_its_ports_agree(binary, objects, tmp_path):
     (config := tmp_path / "hms-guard.conf").write_text(objects["ConfigMap"]["data"]["hms-guard.conf"])
     _, container = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
