@@ -86,8 +86,10 @@ def main() -> int:
         database.metastore(scratch / "a") as a,
         database.metastore(scratch / "b") as b,
     ):
-        control_loses = without_cluster(options, scratch, [a, b]) > 0
-        if not (with_cluster(options, scratch, [a, b]) and control_loses):
+        if without_cluster(options, scratch, [a, b]) == 0:
+            print("So this load would prove nothing of a cluster. Try another --seed.")
+            return 1
+        if not with_cluster(options, scratch, [a, b]):
             return 1
     shutil.rmtree(scratch)
     return 0

@@ -126,9 +126,6 @@ class Listener:
         draft.write_text(str(pause_ms))
         draft.rename(self.directory / f"{database}.{name}.pause")
 
-    def leave_alone(self, database: str, name: str) -> None:
-        (self.directory / f"{database}.{name}.pause").unlink()
-
     def hold_next_read(self, database: str, name: str) -> Gate:
         """The next read copies the table, stops, and writes its copy back when it is released."""
         return Gate(self.directory / f"{database}.{name}.read")
@@ -150,7 +147,6 @@ class Metastore:
         directory: Path,
         distribution: Distribution | None = None,
         *,
-        jdbc_url: str = "jdbc:derby:memory:hms;create=true",
         properties: Mapping[str, str | None] | None = None,
         jvm_options: Sequence[str] = (),
         class_path: Sequence[str | Path] = (),
@@ -170,7 +166,7 @@ class Metastore:
         settings = {
             "java.net.preferIPv4Stack": "true",
             "log4j.configurationFile": str(JAVA_SOURCES / "log4j2.properties"),
-            "javax.jdo.option.ConnectionURL": jdbc_url,
+            "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:hms;create=true",
             "hive.metastore.schema.verification": "false",
             "hive.metastore.warehouse.dir": f"file:{self.warehouse}",
             "hive.metastore.server.min.threads": "8",

@@ -2,12 +2,11 @@
 
 import contextlib
 import socket
-import socketserver
 import threading
 from collections.abc import Callable, Iterator
 
 from harness.packets import Network, Segment
-from harness.support import Address, free_address, in_background
+from harness.support import Acceptor, Address, in_background
 
 
 @contextlib.contextmanager
@@ -23,24 +22,15 @@ def wiretap(server: Address) -> Iterator[tuple[Address, list[Segment]]]:
                 destination.sendall(data)
             destination.shutdown(socket.SHUT_WR)
 
-    class Relay(socketserver.BaseRequestHandler):
-        def handle(self) -> None:
-            with lock:
-                conversation = network.connect()
-            with socket.create_connection(server) as upstream:
-                for end in (upstream, self.request):
-                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                replies = in_background(lambda: pump(upstream, self.request, conversation.server_sends))
-                pump(self.request, upstream, conversation.client_sends)
-                replies.result()
+    def relay(client: socket.socket) -> None:
+        with lock:
+            conversation = network.connect()
+        with client, socket.create_connection(server) as upstream:
+            for end in (upstream, client):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            replies = in_background(lambda: pump(upstream, client, conversation.server_sends))
+            pump(client, upstream, conversation.client_sends)
+            replies.result()
 
-    class Listener(socketserver.ThreadingTCPServer):
-        daemon_threads = True
-
-    address = free_address()
-    with Listener(address, Relay) as listener:
-        in_background(lambda: listener.serve_forever(0.05))
-        try:
-            yield address, network.segments
-        finally:
-            listener.shutdown()
+    with contextlib.closing(Acceptor(relay)) as acceptor:
+        yield acceptor.address, network.segments

@@ -69,7 +69,7 @@ class ZooKeeper:
         ):
             for request in (new_session, set_data):
                 connection.sendall(sized(request))
-                reply = replies.read(int.from_bytes(replies.read(4)))
+                reply = replies.read(int.from_bytes(replies.read(4), "big"))
         assert struct.unpack_from(">iqi", reply)[2] == 0
 
 
