@@ -7,7 +7,7 @@ if cmocka.found()
     dependencies: [cli_layer, test_support],
   )
   fuzz_targets = []
-  foreach name : ['wire', 'rules', 'capture', 'audit', 'config', 'keystore', 'session']
+  foreach name : ['wire', 'rules', 'capture', 'audit', 'config', 'keystore', 'cluster', 'session']
     fuzz_targets += executable(
       name,
       name + '.c',

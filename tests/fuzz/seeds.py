@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fuzz.cluster_seeds import cluster
 from harness.client import ALTER_METHODS, OVERRIDE, Client, alter_call, expecting
 from harness.guard import Guard, run_guard
 from harness.packets import LINKS, Network, Segment, pcap_chunks, split
@@ -282,6 +283,7 @@ def main(binary: Path, destination: Path) -> None:
         "audit": audit_logs(live_log, replayed),
         "config": config(),
         "keystore": iter(stores),
+        "cluster": (script(0, *pieces) for pieces in cluster()),
     }
     for target, seeds in targets.items():
         (destination / target).mkdir(parents=True, exist_ok=True)
