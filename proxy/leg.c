@@ -27,6 +27,13 @@ static void on_socket(evutil_socket_t fd G_GNUC_UNUSED, short what, void *data)
     leg->ready(leg, (what & EV_READ) && !leg->handshaking, leg->data);
 }
 
+static void on_resumable(evutil_socket_t fd G_GNUC_UNUSED, short what G_GNUC_UNUSED, void *data)
+{
+    HgLeg *leg = data;
+
+    leg->ready(leg, false, leg->data);
+}
+
 static void send_parcel(void *sender);
 
 void hg_leg_init(HgLeg *leg, HgLegReady ready, void *data)
@@ -46,6 +53,7 @@ void hg_leg_close(HgLeg *leg)
     hg_leg_consume(leg, leg->input.len);
     g_clear_pointer(&leg->readable, event_free);
     g_clear_pointer(&leg->writable, event_free);
+    g_clear_pointer(&leg->resumable, event_free);
     if (leg->ssl)
         hg_leg_shut_write(leg);
     g_clear_pointer(&leg->output, g_byte_array_unref);
@@ -205,33 +213,57 @@ void hg_leg_consume(HgLeg *leg, size_t count)
     g_clear_pointer(&leg->backlog, g_byte_array_unref);
 }
 
-/* Returns how much the socket took. If that is not all, the leg is broken or awaits room. */
-static size_t write_some(HgLeg *leg, HgSlice bytes)
+static void tls_write_stopped(HgLeg *leg, int result)
+{
+    switch (SSL_get_error(leg->ssl, result)) {
+    case SSL_ERROR_WANT_READ:
+        /* Half a handshake message has come, and OpenSSL writes nothing until it has the rest. */
+        if (!leg->resumable)
+            leg->resumable = event_new(event_get_base(leg->readable), leg->fd, EV_READ, on_resumable, leg);
+        event_add(leg->resumable, NULL);
+        break;
+    case SSL_ERROR_SYSCALL:
+    case SSL_ERROR_ZERO_RETURN: /* any failed write, after the peer's close_notify */
+        break_by_errno(leg);
+        ERR_clear_error();
+        break;
+    default:
+        tls_stopped(leg, result);
+    }
+}
+
+static size_t write_tls(HgLeg *leg, HgSlice bytes)
 {
     size_t total = 0;
 
-    if (!leg->ssl) {
-        ssize_t sent = send(leg->fd, bytes.data, bytes.len, MSG_NOSIGNAL);
-        if (sent < 0 && errno != EAGAIN && errno != EINTR)
-            break_by_errno(leg);
-        total = (size_t)MAX(sent, 0);
-    }
-    while (leg->ssl && total < bytes.len) {
+    while (total < bytes.len) {
+        /* A longer retry would start a second record, and OpenSSL forgets how far it had come if a handshake
+         * message then holds it up. */
+        int len = leg->retry_len ? leg->retry_len : (int)MIN(bytes.len - total, TLS_RECORD_MAX);
         forget_errors();
-        int sent = SSL_write(leg->ssl, bytes.data + total, (int)MIN(bytes.len - total, TLS_RECORD_MAX));
+        int sent = SSL_write(leg->ssl, bytes.data + total, len);
+        leg->retry_len = sent > 0 ? 0 : len;
         if (sent <= 0) {
-            /* After the peer's close_notify, OpenSSL reports any failed write as that. */
-            if (SSL_get_error(leg->ssl, sent) == SSL_ERROR_ZERO_RETURN)
-                break_by_errno(leg);
-            else
-                tls_stopped(leg, sent);
+            tls_write_stopped(leg, sent);
             break;
         }
         total += (size_t)sent;
     }
-    if (total < bytes.len && !leg->broken)
-        hg_leg_await_writable(leg);
     return total;
+}
+
+/* Returns how much the socket took. If that is not all, the leg is broken or awaits its socket. */
+static size_t write_some(HgLeg *leg, HgSlice bytes)
+{
+    if (leg->ssl)
+        return write_tls(leg, bytes);
+
+    ssize_t sent = send(leg->fd, bytes.data, bytes.len, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR)
+        break_by_errno(leg);
+    else if (sent < (ssize_t)bytes.len)
+        hg_leg_await_writable(leg);
+    return (size_t)MAX(sent, 0);
 }
 
 static void send_or_queue(HgLeg *leg, HgSlice bytes)
@@ -304,6 +336,9 @@ void hg_leg_want_input(HgLeg *leg, bool wanted)
     if (leg->fd < 0)
         return;
     wanted = wanted && !leg->ended;
+    /* In the middle of sending a handshake message, OpenSSL reads nothing. */
+    if (leg->ssl && leg->writing && SSL_in_init(leg->ssl) && SSL_want_write(leg->ssl))
+        wanted = false;
     /* The socket does not announce what OpenSSL has already taken from it. */
     if (wanted && leg->ssl && !leg->handshaking && tls_has_buffered(leg))
         event_active(leg->readable, EV_READ, 0);

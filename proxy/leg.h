@@ -31,7 +31,9 @@ struct HgLeg {
     bool writing;
     struct event *readable;
     struct event *writable;
-    GByteArray *backlog; /* holds `input` between turns */
+    struct event *resumable; /* for a write that OpenSSL holds up until it has read more */
+    int retry_len;           /* of the SSL_write that must be repeated, or 0 */
+    GByteArray *backlog;     /* holds `input` between turns */
     GByteArray *output;
     size_t output_sent;
     HgParcel parcel;

@@ -136,12 +136,12 @@ static void on_health_timer(void *data)
 
 bool hg_server_configure(HgServer *server, HgConfig *config, GError **error)
 {
-    HgTls *tls = hg_tls_load(config, error);
+    g_autoptr(HgTls) tls = hg_tls_load(config, error);
 
-    if (!tls)
+    if (!tls || !hg_tls_may_replace(server->tls, tls, error))
         return false;
     g_clear_pointer(&server->tls, hg_tls_free);
-    server->tls = tls;
+    server->tls = g_steal_pointer(&tls);
     hg_config_ref(config);
     g_clear_pointer(&server->config, hg_config_unref);
     server->config = config;

@@ -73,6 +73,14 @@ def test_an_expired_certificate_holds_no_other_setting_up(scripted, authority, s
     assert checked.returncode == 0 and "CN=lapsed expired" in checked.stderr
 
 
+def test_an_expired_certificate_replaces_no_valid_one(scripted, authority, start_guard):
+    guard = start_guard(scripted.address, *authority.issue("renewed").flags(), config="")
+    authority.issue("renewed", expired=True)
+    assert "cannot replace the valid certificate" in reload(guard)
+    with connect_with_tls(guard.address, authority.client_context()) as client:
+        assert client.call("get_all_databases") == ["default"]
+
+
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=["1.2", "1.3"])
 def test_each_connection_must_show_its_certificate(scripted, authority, identity, start_guard, version):
     guard = start_guard(scripted.address, *identity.flags(), "--tls-ca", authority.certificate)

@@ -9,8 +9,10 @@
 #include <openssl/provider.h>
 #include <openssl/x509v3.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -607,6 +609,192 @@ static void an_error_left_by_another_call_breaks_no_idle_leg(G_GNUC_UNUSED void 
     event_base_free(base);
 }
 
+/* An upstream leg that is run as a session runs it, and a server whose records the test hands over. */
+typedef struct {
+    struct event_base *base;
+    HgLeg leg;
+    int wakes;
+    char *scratch;
+    SSL *server;
+    int fd;
+} Link;
+
+static void run_leg(HgLeg *leg, bool readable, void *data)
+{
+    Link *link = data;
+
+    link->wakes++;
+    if (readable)
+        hg_leg_receive(leg, link->scratch);
+    hg_leg_keep_input(leg);
+    hg_leg_flush(leg);
+    hg_leg_want_input(leg, true);
+}
+
+/* Fails if the leg is woken again and again with nothing to do. */
+static void settle(Link *link)
+{
+    int turns = 0;
+
+    do {
+        link->wakes = 0;
+        event_base_loop(link->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+        assert_in_range(++turns, 1, 100);
+    } while (link->wakes > 0);
+}
+
+static void hand_over(Link *link, size_t most)
+{
+    char records[8192];
+    int len = BIO_read(SSL_get_wbio(link->server), records, (int)MIN(most, sizeof records));
+
+    if (len > 0)
+        assert_int_equal(write(link->fd, records, (size_t)len), len);
+}
+
+static void link_open(Link *link)
+{
+    g_autoptr(HgTls) tls = load_both_legs();
+    int ends[2];
+
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+    *link = (Link){.base = event_base_new(),
+                   .scratch = g_malloc(HG_LEG_READ_MAX),
+                   .server = hg_tls_accept(tls),
+                   .fd = ends[1]};
+    SSL_set_bio(link->server, BIO_new_socket(link->fd, BIO_NOCLOSE), BIO_new(BIO_s_mem()));
+    hg_leg_init(&link->leg, run_leg, link);
+    hg_leg_open(&link->leg, link->base, ends[0]);
+    hg_leg_start_tls(&link->leg, hg_tls_connect(tls, "hms.test"));
+    for (int turn = 0; turn < 3; turn++) {
+        hg_leg_handshake(&link->leg);
+        SSL_do_handshake(link->server);
+        hand_over(link, SIZE_MAX);
+    }
+    assert_false(link->leg.handshaking);
+    hg_leg_want_input(&link->leg, true);
+}
+
+static void link_close(Link *link)
+{
+    hg_leg_close(&link->leg);
+    SSL_free(link->server);
+    if (link->fd >= 0)
+        close(link->fd);
+    event_base_free(link->base);
+    g_free(link->scratch);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Link, link_close)
+
+/* Hands over the first of a ticket's several records. */
+static void begin_long_ticket(Link *link)
+{
+    static const char filling[2000];
+    const unsigned char *record = NULL;
+
+    SSL_clear_options(link->server, SSL_OP_NO_TICKET);
+    assert_true(SSL_SESSION_set1_ticket_appdata(SSL_get_session(link->server), filling, sizeof filling));
+    assert_true(SSL_set_max_send_fragment(link->server, 512) && SSL_new_session_ticket(link->server));
+    assert_int_equal(SSL_do_handshake(link->server), 1);
+    BIO_get_mem_data(SSL_get_wbio(link->server), &record);
+    hand_over(link, 5 + ((size_t)record[3] << 8 | record[4]));
+    settle(link);
+}
+
+/* Sends a byte at a time until the socket is full. Returns how many it took, which are all but the last. */
+static size_t fill_socket(Link *link)
+{
+    size_t taken = 0;
+
+    for (hg_leg_send(&link->leg, HG_LITERAL(".")); !hg_leg_is_backed_up(&link->leg); taken++)
+        hg_leg_send(&link->leg, HG_LITERAL("."));
+    return taken;
+}
+
+static void assert_server_gets(Link *link, const char *ending)
+{
+    g_autoptr(GString) got = g_string_new(NULL);
+    char part[256];
+
+    for (int idle = 0; idle < 5; idle++) {
+        for (int len; (len = SSL_read(link->server, part, sizeof part)) > 0; idle = 0)
+            g_string_append_len(got, part, len);
+        settle(link);
+    }
+    assert_false(link->leg.broken);
+    assert_string_equal(got->str + strspn(got->str, "."), ending);
+}
+
+static void a_write_waits_quietly_for_the_rest_of_a_ticket(G_GNUC_UNUSED void **state)
+{
+    g_auto(Link) link;
+
+    link_open(&link);
+    begin_long_ticket(&link);
+    hg_leg_send(&link.leg, HG_LITERAL("call"));
+    settle(&link);
+    hg_leg_want_input(&link.leg, false);
+    hand_over(&link, SIZE_MAX);
+    assert_server_gets(&link, "call");
+}
+
+static void a_retried_write_sends_nothing_twice_round_a_ticket(G_GNUC_UNUSED void **state)
+{
+    g_auto(Link) link;
+
+    link_open(&link);
+    fill_socket(&link);
+    hg_leg_send(&link.leg, HG_LITERAL("call"));
+    /* Room for the record that waits, and not for the next. */
+    assert_int_equal(SSL_read(link.server, &(char){0}, 1), 1);
+    link.leg.writing = false;
+    hg_leg_flush(&link.leg);
+    assert_true(hg_leg_is_backed_up(&link.leg));
+
+    begin_long_ticket(&link);
+    link.leg.writing = false;
+    hg_leg_flush(&link.leg);
+    hand_over(&link, SIZE_MAX);
+    assert_server_gets(&link, "call");
+}
+
+static void a_read_waits_quietly_for_room_to_answer_a_key_update(G_GNUC_UNUSED void **state)
+{
+    g_auto(Link) link;
+
+    link_open(&link);
+    size_t room = fill_socket(&link);
+    assert_server_gets(&link, "");
+    while (room-- > 0)
+        hg_leg_send(&link.leg, HG_LITERAL("."));
+    assert_true(SSL_key_update(link.server, SSL_KEY_UPDATE_REQUESTED) && SSL_do_handshake(link.server) == 1);
+    hand_over(&link, SIZE_MAX);
+    settle(&link);
+    hg_leg_send(&link.leg, HG_LITERAL("call"));
+    assert_int_equal(SSL_write(link.server, "reply", 5), 5);
+    hand_over(&link, SIZE_MAX);
+    settle(&link);
+    assert_server_gets(&link, "call");
+    assert_int_equal(link.leg.input.len, 5);
+}
+
+static void a_reply_is_read_after_a_write_has_failed(G_GNUC_UNUSED void **state)
+{
+    g_auto(Link) link;
+
+    link_open(&link);
+    assert_int_equal(SSL_write(link.server, "too large", 9), 9);
+    hand_over(&link, SIZE_MAX);
+    close(link.fd);
+    link.fd = -1;
+    hg_leg_send(&link.leg, HG_LITERAL("the rest of a call"));
+    assert_true(link.leg.broken);
+    hg_leg_want_input(&link.leg, true);
+    settle(&link);
+    assert_int_equal(link.leg.input.len, 9);
+    assert_true(link.leg.ended);
+}
+
 #define TLS_TEST(name) cmocka_unit_test_setup_teardown(name, enter_directory, leave_directory)
 
 int main(void)
@@ -636,6 +824,12 @@ int main(void)
         TLS_TEST(a_subject_cannot_forge_a_log_line),
         TLS_TEST(a_peer_without_tls_is_named),
         TLS_TEST(an_error_left_by_another_call_breaks_no_idle_leg),
+        TLS_TEST(a_write_waits_quietly_for_the_rest_of_a_ticket),
+        TLS_TEST(a_retried_write_sends_nothing_twice_round_a_ticket),
+        TLS_TEST(a_read_waits_quietly_for_room_to_answer_a_key_update),
+        TLS_TEST(a_reply_is_read_after_a_write_has_failed),
     };
+
+    (void)signal(SIGPIPE, SIG_IGN);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
