@@ -1,5 +1,6 @@
 #include "proxy/dial.h"
 
+#include "proxy/socket.h"
 #include "proxy/timer.h"
 
 #include <errno.h>

@@ -4,19 +4,13 @@
 
 #include <errno.h>
 #include <linux/sockios.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-enum {
-    TLS_RECORD_MAX = 16384,
-    KEEPALIVE_PROBES = 6,
-    KEEPALIVE_INTERVAL = 10,
-    KEEPALIVE_IDLE_MAX = 32767, /* the kernel's */
-};
+#define TLS_RECORD_MAX 16384
 
 static void on_socket(evutil_socket_t fd G_GNUC_UNUSED, short what, void *data)
 {
@@ -376,41 +370,4 @@ bool hg_leg_is_acknowledged(const HgLeg *leg)
 
     return !leg->parcel.outbox && !leg->output && ioctl(leg->fd, SIOCOUTQ, &unacknowledged) == 0 &&
            unacknowledged == 0;
-}
-
-HgAddress hg_socket_address(int fd)
-{
-    struct sockaddr_storage address = {0};
-
-    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address});
-    return hg_address_of_socket((struct sockaddr *)&address);
-}
-
-static void set_option(int fd, int level, int name, int value)
-{
-    setsockopt(fd, level, name, &value, sizeof value);
-}
-
-static int idle_seconds(int64_t keepalive)
-{
-    return (int)CLAMP(keepalive / G_USEC_PER_SEC, 1, KEEPALIVE_IDLE_MAX);
-}
-
-void hg_socket_tune(int fd, int64_t keepalive)
-{
-    int idle = idle_seconds(keepalive);
-
-    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, MIN(idle, KEEPALIVE_INTERVAL));
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
-    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-}
-
-void hg_socket_limit_silence(int fd, int64_t keepalive)
-{
-    int idle = idle_seconds(keepalive);
-    int seconds = idle + KEEPALIVE_PROBES * MIN(idle, KEEPALIVE_INTERVAL);
-
-    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, seconds * 1000);
 }

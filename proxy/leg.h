@@ -3,7 +3,6 @@
 #pragma once
 
 #include "proxy/outbox.h"
-#include "thrift/address.h"
 
 #include <event2/event.h>
 #include <openssl/ssl.h>
@@ -105,14 +104,3 @@ HgPeerState hg_leg_peer_state(HgLeg *leg);
 
 /* Whether the peer's kernel has acknowledged all that was sent. */
 bool hg_leg_is_acknowledged(const HgLeg *leg);
-
-/* The address that a socket is bound to. */
-HgAddress hg_socket_address(int fd);
-
-/* Sets what every socket of the guard has: no send delay, and keepalive after `keepalive` microseconds. */
-void hg_socket_tune(int fd, int64_t keepalive);
-
-/* Keepalive sends no probes while bytes are unacknowledged, and the kernel repeats those for a quarter of an
- * hour. This fails such a connection as soon as an idle one. So it does if the peer takes no byte for that
- * long, which makes it unfit for clients. */
-void hg_socket_limit_silence(int fd, int64_t keepalive);

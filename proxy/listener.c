@@ -1,6 +1,7 @@
 #include "proxy/listener.h"
 
 #include "proxy/session.h"
+#include "proxy/socket.h"
 #include "proxy/systemd.h"
 
 #include <errno.h>

@@ -14,6 +14,7 @@ proxy_sources += files(
   'serve.c',
   'server.c',
   'session.c',
+  'socket.c',
   'systemd.c',
   'timer.c',
 )

@@ -23,11 +23,6 @@ static HgWait await_first_bytes(HgSession *session)
     return (HgWait){.client = true, .deadline = HG_NEVER};
 }
 
-static bool may_enforce(const HgSession *session)
-{
-    return hg_policy_may_enforce(session->server->config->policy, &session->caller->address);
-}
-
 static bool is_balancer(const HgSession *session)
 {
     const GArray *networks = session->server->config->proxy_protocol_from;
@@ -76,9 +71,9 @@ HgWait hg_opening_run(HgSession *session)
     if (result == HG_PROXY_HEADER_FOUND && header.ticket.data && cluster && !hg_cluster_can_admit(cluster))
         return accept_header(session, &(HgProxyHeader){.size = header.size});
     if (result == HG_PROXY_HEADER_PARTIAL && !session->client.ended &&
-        (trusted || cluster || may_enforce(session)))
+        (trusted || cluster || hg_session_may_enforce(session)))
         return hg_session_await_more(session, "a PROXY header");
-    if (result == HG_PROXY_HEADER_PARTIAL || (!trusted && !may_enforce(session)))
+    if (result == HG_PROXY_HEADER_PARTIAL || (!trusted && !hg_session_may_enforce(session)))
         return enter(session, HG_SESSION_ROUTING);
 
     if (trusted)
@@ -192,7 +187,7 @@ HgWait hg_dialing_run(HgSession *session)
     if (server->capture)
         session->flow = hg_capture_flow_begin(server->capture, &server->budget, session->caller,
                                               hg_session_local_address(session), server->now.wall);
-    if (may_enforce(session))
+    if (hg_session_may_enforce(session))
         return hg_enforcer_start(session, hg_wire_new(&server->budget));
     session->observer = hg_observer_new(server->engine, &server->budget, session->caller);
     hg_session_set_service(session, HG_SERVICE_OBSERVED);

@@ -60,8 +60,7 @@ static int64_t rest_time(const HgSession *session)
 /* A reload can end shadow mode, and pooled connections live for days. */
 static bool should_start_enforcing(const HgSession *session)
 {
-    return session->observer && session->client.input.len > 0 &&
-           hg_policy_may_enforce(session->server->config->policy, &session->caller->address) &&
+    return session->observer && session->client.input.len > 0 && hg_session_may_enforce(session) &&
            hg_observer_at_rest(session->observer);
 }
 

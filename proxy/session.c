@@ -4,6 +4,7 @@
 #include "proxy/mismatch.h"
 #include "proxy/opening.h"
 #include "proxy/relay.h"
+#include "proxy/socket.h"
 
 /* Closing with unread input resets the connection, which can destroy the last reply before the client reads
  * it. */
@@ -24,6 +25,11 @@ const HgAddress *hg_session_local_address(HgSession *session)
         session->local = hg_socket_address(session->client.fd);
     session->has_local = true;
     return &session->local;
+}
+
+bool hg_session_may_enforce(const HgSession *session)
+{
+    return hg_policy_may_enforce(session->server->config->policy, &session->caller->address);
 }
 
 void hg_session_warn(const HgSession *session, const char *format, ...)

@@ -88,6 +88,9 @@ void hg_session_free(HgSession *session);
 void hg_session_set_service(HgSession *session, HgService service);
 const HgAddress *hg_session_local_address(HgSession *session);
 
+/* Whether the policy enforces any table for this client. */
+bool hg_session_may_enforce(const HgSession *session);
+
 /* One diagnostic line that names the peer. */
 void hg_session_warn(const HgSession *session, const char *format, ...) G_GNUC_PRINTF(2, 3);
 

@@ -2,6 +2,7 @@
 
 #include "proxy/enforcer/stream.h"
 #include "proxy/mismatch.h"
+#include "proxy/socket.h"
 
 /* How much of the next calls is read ahead, which is also how the client's close is noticed. */
 #define READ_AHEAD ((size_t)64 * 1024)

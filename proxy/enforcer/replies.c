@@ -10,27 +10,30 @@ static void send_to_client(HgEnforcer *enforcer, HgSlice bytes)
     hg_session_capture(enforcer->session, HG_TO_CLIENT, bytes);
 }
 
-static bool is_stray(const HgEnforcer *enforcer, const HgHeader *reply)
+/* A call that may go unanswered has ended for the guard, and its reply can still come before a later one's.
+ */
+static bool may_be_late(const HgEnforcer *enforcer, const HgHeader *reply)
 {
-    const HgHeader *call = &enforcer->call.header;
-
-    if (enforcer->stage != HG_STAGE_SERVING)
-        return true;
-    if (!enforcer->strays_may_come || reply->type == HG_MESSAGE_REJECTED)
-        return false;
-    if (hg_method_is_known(reply->method))
-        return reply->method->flags & HG_METHOD_NO_REPLY;
-    return reply->sequence != call->sequence || !hg_slice_equal(hg_header_name(reply), hg_header_name(call));
+    return enforcer->strays_may_come &&
+           (!hg_method_is_known(reply->method) || (reply->method->flags & HG_METHOD_NO_REPLY));
 }
 
-/* Then the server has found other calls in the stream than the guard, and no later reply can be trusted. */
-static bool is_out_of_step(const HgEnforcer *enforcer, const HgHeader *reply)
+/* Unknown methods share their rows, so only the header tells their replies apart. */
+static bool echoes_unknown_call(const HgHeader *reply, const HgHeader *call)
 {
-    bool maybe_late = !hg_method_is_known(reply->method) || (reply->method->flags & HG_METHOD_NO_REPLY);
+    return !hg_method_is_known(reply->method) && reply->sequence == call->sequence &&
+           hg_slice_equal(hg_header_name(reply), hg_header_name(call));
+}
 
-    if (reply->type == HG_MESSAGE_REJECTED || (enforcer->strays_may_come && maybe_late))
-        return false;
-    return enforcer->stage != HG_STAGE_SERVING || reply->method != enforcer->asked;
+static HgFit fit_of(const HgEnforcer *enforcer, const HgHeader *reply)
+{
+    bool serving = enforcer->stage == HG_STAGE_SERVING;
+
+    if (reply->type == HG_MESSAGE_REJECTED)
+        return serving ? HG_FIT_AWAITED : HG_FIT_STRAY;
+    if (may_be_late(enforcer, reply))
+        return serving && echoes_unknown_call(reply, &enforcer->call.header) ? HG_FIT_AWAITED : HG_FIT_STRAY;
+    return serving && reply->method == enforcer->asked ? HG_FIT_AWAITED : HG_FIT_OUT_OF_STEP;
 }
 
 static void begin_reply(HgEnforcer *enforcer)
@@ -38,10 +41,10 @@ static void begin_reply(HgEnforcer *enforcer)
     const HgHeader *header = hg_wire_header(enforcer->wire, HG_TO_CLIENT);
 
     enforcer->replies.in_body = true;
-    enforcer->out_of_step = is_out_of_step(enforcer, header);
-    enforcer->reply_is_stray = enforcer->out_of_step || is_stray(enforcer, header);
-    enforcer->reply_use =
-        enforcer->reply_is_stray ? HG_REPLY_RELAY : hg_exchange_reply_begins(enforcer->exchange, header);
+    enforcer->fit = fit_of(enforcer, header);
+    enforcer->reply_use = enforcer->fit == HG_FIT_AWAITED
+                              ? hg_exchange_reply_begins(enforcer->exchange, header)
+                              : HG_REPLY_RELAY;
     if (enforcer->reply_use != HG_REPLY_RELAY)
         hg_wire_gather(enforcer->wire, HG_TO_CLIENT,
                        enforcer->reply_use == HG_REPLY_TAKE ? HG_GATHER_WHOLE : HG_GATHER_IF_SMALL);
@@ -77,9 +80,9 @@ static void end_reply(HgEnforcer *enforcer)
 
     enforcer->replies.in_body = false;
     hg_wire_take_message(enforcer->wire, HG_TO_CLIENT, &reply);
-    if (enforcer->reply_is_stray) {
+    if (enforcer->fit != HG_FIT_AWAITED) {
         pass_fed_reply_bytes(enforcer, true);
-        if (enforcer->out_of_step)
+        if (enforcer->fit == HG_FIT_OUT_OF_STEP)
             close_out_of_step(enforcer, &reply.header);
     } else if (enforcer->reply_use == HG_REPLY_TAKE) {
         pass_fed_reply_bytes(enforcer, false);
@@ -90,7 +93,7 @@ static void end_reply(HgEnforcer *enforcer)
         hg_enforcer_deliver(enforcer, hg_fed_bytes(&enforcer->session->upstream, &enforcer->replies));
         pass_fed_reply_bytes(enforcer, false);
     } else {
-        /* The client need not wait while the ledger learns from its reply. */
+        /* A lone client need not wait while the ledger learns from its reply. */
         pass_fed_reply_bytes(enforcer, true);
         hg_exchange_reply(enforcer->exchange, &reply, problem);
         hg_enforcer_end_call(enforcer);

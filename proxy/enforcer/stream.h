@@ -11,6 +11,14 @@ typedef enum {
     HG_STAGE_DELIVERING, /* the reply waits for its record */
 } HgStage;
 
+/* How a reply fits the calls that the server was sent. */
+typedef enum {
+    HG_FIT_AWAITED,
+    HG_FIT_STRAY,       /* it answers a call that is no longer waited for */
+    HG_FIT_OUT_OF_STEP, /* the server has found other calls than the guard, so no later reply can be trusted
+                         */
+} HgFit;
+
 /* How far one direction's input has been fed. What is fed stays in the leg until its use is known. */
 typedef struct {
     size_t count;
@@ -29,9 +37,8 @@ struct HgEnforcer {
     HgExchange *exchange;
 
     HgReplyUse reply_use;
-    bool reply_is_stray; /* it answers no call that is waited for */
+    HgFit fit;
     bool strays_may_come;
-    bool out_of_step;      /* the stray answers a call that the guard has not seen end */
     const HgMethod *asked; /* of the latest call that the server was sent */
     char *reply_problem;
     HgDelivering *delivering;

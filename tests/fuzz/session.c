@@ -3,6 +3,7 @@
  * gone no session, turn, hold or held byte may remain. */
 #include "proxy/session.h"
 #include "cli/load.h"
+#include "proxy/socket.h"
 #include "tests/fuzz/store.h"
 #include "tests/fuzz/support.h"
 
