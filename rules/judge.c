@@ -207,6 +207,12 @@ HgJudgement hg_judge(const HgCase *call)
         judgement.base = stale_base(call);
     if (judgement.ground == HG_GROUND_CONFLICT || judgement.ground == HG_GROUND_FORK)
         judgement.conflict_text = lost_a_race(call);
+    /* These rewrites keep the stored name, so their success would claim a rename that was not made. */
+    if (call->renames &&
+        (judgement.rewrite == HG_REWRITE_NOTHING || judgement.rewrite == HG_REWRITE_ACCESS_TIME)) {
+        judgement.verdict = HG_VERDICT_BLOCK;
+        judgement.rewrite = HG_REWRITE_NONE;
+    }
     return judgement;
 }
 

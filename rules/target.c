@@ -216,15 +216,21 @@ static void suspect_caller(HgAlert *alert, const HgExchange *exchange)
         hg_suspects_add(&alert->suspects, &g_array_index(others, HgVisit, i));
 }
 
+/* Once the call has been applied: moves the ledger's entry if it renames, and returns the table's name now.
+ */
+static const HgName *follow_rename(const HgTarget *target, HgEngine *engine)
+{
+    if (!hg_target_renames(target))
+        return target->name;
+    hg_ledger_rename(engine->ledger, target->name, target->alter->new_name);
+    return target->alter->new_name;
+}
+
 void hg_target_settle(HgTarget *target, const HgExchange *exchange, bool raced)
 {
     HgEngine *engine = exchange->engine;
     bool applied = exchange->outcome == HG_OUTCOME_APPLIED;
-    const HgName *name = target->name;
-    if (applied && hg_target_renames(target)) {
-        name = target->alter->new_name;
-        hg_ledger_rename(engine->ledger, target->name, name);
-    }
+    const HgName *name = applied ? follow_rename(target, engine) : target->name;
     const HgState *state = target->written ? target->written : target->sent;
     bool moves = state && (!target->stored || target->stored->pointer != state->pointer);
     g_autoptr(GArray) suspects = moves ? hg_ticket_overlaps(exchange->ticket, target->name) : NULL;
@@ -260,7 +266,7 @@ void hg_target_settle_rewritten(const HgTarget *target, const HgExchange *exchan
     HgRewrite rewrite = target->judgement.rewrite;
     if (rewrite == HG_REWRITE_ACCESS_TIME || rewrite == HG_REWRITE_NOTHING)
         return;
-    HgHistory *history = hg_ledger_open(engine->ledger, target->name, engine->now.steady);
+    HgHistory *history = hg_ledger_open(engine->ledger, follow_rename(target, engine), engine->now.steady);
     hg_watch_lose_track(history);
     hg_ledger_close(engine->ledger, history);
 }

@@ -153,6 +153,24 @@ def test_a_rename_that_the_guard_rewrote_is_followed(binary, start_guard, captur
     assert (story["table"], story["state"]) == ("archive", "healthy")
 
 
+def test_replay_judges_as_the_guard_did_after_a_rewritten_rename(binary, start_guard, capture, scripted, connect):
+    guard = start_guard(scripted.address, "--capture", capture)
+    with connect(guard) as client:
+        stale = client.read(client.create_table(iceberg_table("sales", "events")))
+        client.commit(stale)
+        moved = client.alter(stale.renamed("archive"), name="events")
+        client.read(moved)
+        client.alter(moved.touched())
+    guard.stop()
+
+    live, replayed = (
+        [(each["verdict"], each["rule"]) for each in records]
+        for records in (guard.records(), replay(binary, capture).records)
+    )
+    assert live[-1] == ("rewrite", "stale-pointer")
+    assert replayed == live
+
+
 @pytest.fixture
 def rewritten(start_guard, capture, scripted, connect):
     """The bytes of an enforcing guard's capture of a stale write."""

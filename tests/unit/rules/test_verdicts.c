@@ -366,6 +366,21 @@ TEST(rewriting_a_touch_with_changes_keeps_only_the_access_time)
     assert_record("block stale-pointer refused");
 }
 
+TEST(a_rename_never_gets_success_from_a_rewrite_that_keeps_the_name)
+{
+    rig.policy->actions[HG_RULE_ACCESS_TIME] = HG_ACTION_REWRITE;
+    copy_overtaken_by_a_commit();
+    const HgTable *moved = named(read_table(), "u");
+    assert_false(call("hook", rename_call("t", touched(moved, 50)))->success);
+    assert_record("block access-time refused");
+
+    const Call *resent =
+        call("committer", test_alter(&(TestAlter){.name = "t", .table = moved, .expected = "M1"}));
+    assert_record("block resent-commit refused");
+    assert_lacks(resent->error, CONFLICT_TEXT);
+    assert_pointer("M2");
+}
+
 TEST(update_table_params_moves_the_pointer_forward_but_not_back)
 {
     create(named(hive_table(), "u"));
@@ -418,6 +433,7 @@ int main(void)
         RIG_TEST(a_missing_table_is_unchecked),
         RIG_TEST(actions_change_a_rule_for_the_tables_that_a_scope_names),
         RIG_TEST(rewriting_a_touch_with_changes_keeps_only_the_access_time),
+        RIG_TEST(a_rename_never_gets_success_from_a_rewrite_that_keeps_the_name),
         RIG_TEST(update_table_params_moves_the_pointer_forward_but_not_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
