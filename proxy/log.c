@@ -1,6 +1,7 @@
 #include "proxy/log.h"
 
 #include "audit/spool.h"
+#include "thrift/text.h"
 
 #include <event2/event.h>
 #include <unistd.h>
@@ -18,11 +19,13 @@ static void on_message(const char *domain G_GNUC_UNUSED, GLogLevelFlags level, c
     const HgLog *log = data;
     g_autoptr(GDateTime) now = g_date_time_new_now_utc();
     g_autofree char *time = g_date_time_format(now, "%FT%T");
-    g_autofree char *line =
-        g_strdup_printf("%s.%03dZ hms-guard: %s%s\n", time, g_date_time_get_microsecond(now) / 1000,
-                        level & G_LOG_LEVEL_WARNING ? "warning: " : "", message);
+    g_autoptr(GString) line = g_string_new(NULL);
 
-    hg_spool_add(log->spool, hg_slice_of(line));
+    g_string_printf(line, "%s.%03dZ hms-guard: %s", time, g_date_time_get_microsecond(now) / 1000,
+                    level & G_LOG_LEVEL_WARNING ? "warning: " : "");
+    hg_text_append(line, hg_slice_of(message));
+    g_string_append_c(line, '\n');
+    hg_spool_add(log->spool, (HgSlice){line->str, line->len});
 }
 
 static void on_libevent_message(int severity, const char *message)
