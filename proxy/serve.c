@@ -23,6 +23,7 @@ typedef struct {
     HgListener *listener;
     const HgReloader *reloader;
     struct event *signals[G_N_ELEMENTS(handled_signals)];
+    HgTimer watchdog_timer;
     HgTimer drain_timer;
     int64_t drain_start;
 } Service;
@@ -151,6 +152,18 @@ static void on_signal(evutil_socket_t number, short what G_GNUC_UNUSED, void *da
     hg_server_end_turn(server);
 }
 
+/* From the loop, so that it stops when that hangs. */
+static void feed_watchdog(void *data)
+{
+    Service *service = data;
+    int64_t patience = hg_systemd_watchdog();
+
+    if (patience == 0)
+        return;
+    hg_systemd_notify("WATCHDOG=1");
+    hg_timer_set_after(&service->watchdog_timer, patience / 3);
+}
+
 static void raise_file_limit(void)
 {
     struct rlimit limit;
@@ -198,6 +211,7 @@ static bool run(Service *service, GError **error)
 {
     HgServer *server = service->server;
 
+    hg_timer_init(&service->watchdog_timer, server->base, feed_watchdog, service);
     hg_timer_init(&service->drain_timer, server->base, drain, service);
     for (size_t i = 0; i < G_N_ELEMENTS(handled_signals); i++) {
         service->signals[i] = evsignal_new(server->base, handled_signals[i], on_signal, service);
@@ -205,10 +219,12 @@ static bool run(Service *service, GError **error)
     }
     bool started = start(service, error);
     if (started) {
+        feed_watchdog(service);
         event_base_dispatch(server->base);
         stop(server);
     }
     g_clear_pointer(&service->listener, hg_listener_free);
+    hg_timer_clear(&service->watchdog_timer);
     hg_timer_clear(&service->drain_timer);
     for (size_t i = 0; i < G_N_ELEMENTS(handled_signals); i++)
         event_free(service->signals[i]);

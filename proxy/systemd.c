@@ -1,6 +1,7 @@
 #include "proxy/systemd.h"
 
 #include <glib.h>
+#include <stdbool.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -19,6 +20,13 @@ int hg_systemd_socket_count(void)
 {
     return number_in("LISTEN_PID", G_MAXINT) == (guint64)getpid() ? (int)number_in("LISTEN_FDS", SOCKETS_MAX)
                                                                   : 0;
+}
+
+int64_t hg_systemd_watchdog(void)
+{
+    bool for_another = g_getenv("WATCHDOG_PID") && number_in("WATCHDOG_PID", G_MAXINT) != (guint64)getpid();
+
+    return for_another ? 0 : (int64_t)number_in("WATCHDOG_USEC", G_MAXINT64);
 }
 
 void hg_systemd_notify(const char *state)
