@@ -153,7 +153,9 @@ def test_a_rename_that_the_guard_rewrote_is_followed(binary, start_guard, captur
     assert (story["table"], story["state"]) == ("archive", "healthy")
 
 
-def test_replay_judges_as_the_guard_did_after_a_rewritten_rename(binary, start_guard, capture, scripted, connect):
+def test_replay_judges_as_the_guard_did_after_a_rewritten_rename(
+    binary, start_guard, capture, scripted, connect
+):
     guard = start_guard(scripted.address, "--capture", capture)
     with connect(guard) as client:
         stale = client.read(client.create_table(iceberg_table("sales", "events")))

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from harness.admin import Admin
 from harness.client import CONFLICT_TEXT, Client, DeclaredError, alter_call
+from harness.clock import Clock
 from harness.guard import Guard, Record
 from harness.support import PATIENCE, in_background, wait_until
 from harness.tables import Table
-from soak.clock import Clock
 from soak.server import FaultyServer
 
 #: Small, since a commit is cut at each of its bytes.
