@@ -107,9 +107,8 @@ static void forget_message(HgDecoder *decoder)
 
 HgDecoder *hg_decoder_new(HgBudget *budget, bool calls)
 {
-    HgDecoder *decoder = g_new0(HgDecoder, 1);
-    decoder->budget = budget;
-    decoder->calls = calls;
+    HgDecoder *decoder = g_new(HgDecoder, 1);
+    *decoder = (HgDecoder){.budget = budget, .calls = calls};
     return decoder;
 }
 

@@ -15,6 +15,8 @@ typedef struct {
 } HgEnvelopeOps;
 
 typedef struct {
+    /* Only while a message passes. The next one, on any connection, then gets the same memory while that is
+     * still in the processor's cache, and an idle connection has none. */
     HgDecoder *decoder;
     HgEvent final;    /* HG_EVENT_MORE until a final event has been given */
     bool recognised;  /* the first bytes have been sniffed */
@@ -53,6 +55,11 @@ HgEvent hg_wire_opaque(HgWire *wire, const char *format, ...) G_GNUC_PRINTF(2, 3
 
 /* Takes over `user`, which may be NULL, for the calls from now on. */
 void hg_wire_set_user(HgWire *wire, GBytes *user);
+
+static inline bool hg_side_is_between_messages(const HgWireSide *side)
+{
+    return !side->decoder || hg_decoder_at_rest(side->decoder);
+}
 
 /* "client" or "server". */
 static inline const char *hg_sender(HgDirection direction)

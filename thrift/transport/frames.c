@@ -19,7 +19,7 @@ static HgEvent begin_frame(HgFrames *frames, HgWire *wire, HgDirection direction
     reader->left = reader->length;
     reader->length_read = 0;
     if (direction == HG_TO_SERVER)
-        frames->call_frame = hg_decoder_at_rest(wire->sides[direction].decoder) ? reader->length : 0;
+        frames->call_frame = hg_side_is_between_messages(&wire->sides[direction]) ? reader->length : 0;
     return HG_EVENT_MORE;
 }
 

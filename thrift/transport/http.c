@@ -227,7 +227,7 @@ static HgEvent end_envelope(HgWire *wire, HgDirection direction)
     HgEvent event = reader->content == CONTENT_ASIDE ? HG_EVENT_HANDSHAKE : HG_EVENT_END;
 
     if (reader->content == CONTENT_MESSAGE && !side->end_pending) {
-        if (!hg_decoder_at_rest(side->decoder))
+        if (!hg_side_is_between_messages(side))
             return refuse(wire, direction, "its body ends in the middle of the Thrift message");
         if (direction == HG_TO_SERVER || http->silent == 0)
             return refuse(wire, direction, "its body is empty");

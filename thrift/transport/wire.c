@@ -27,12 +27,6 @@ const char *hg_dialect_name(HgDialect dialect)
     return names[dialect.envelope][dialect.protocol];
 }
 
-static void open_sides(HgWire *wire)
-{
-    wire->sides[HG_TO_SERVER] = (HgWireSide){.decoder = hg_decoder_new(wire->budget, true)};
-    wire->sides[HG_TO_CLIENT] = (HgWireSide){.decoder = hg_decoder_new(wire->budget, false)};
-}
-
 static void close_sides(HgWire *wire)
 {
     hg_decoder_free(wire->sides[HG_TO_SERVER].decoder);
@@ -50,7 +44,6 @@ HgWire *hg_wire_new(HgBudget *budget)
     HgWire *wire = g_new0(HgWire, 1);
 
     wire->budget = budget;
-    open_sides(wire);
     return wire;
 }
 
@@ -68,7 +61,7 @@ void hg_wire_restart(HgWire *wire)
     if (wire->sides[HG_TO_SERVER].final == HG_EVENT_OPAQUE)
         return;
     close_sides(wire);
-    open_sides(wire);
+    wire->sides[HG_TO_SERVER] = wire->sides[HG_TO_CLIENT] = (HgWireSide){0};
     if (!wire->ops)
         return;
     wire->sides[HG_TO_SERVER].recognised = wire->sides[HG_TO_CLIENT].recognised = true;
@@ -141,13 +134,18 @@ static HgEvent note_header(HgWire *wire, HgDirection direction)
 
 HgEvent hg_wire_decode(HgWire *wire, HgDirection direction, HgSlice input, size_t *used)
 {
-    HgDecoder *decoder = wire->sides[direction].decoder;
-    HgEvent event = hg_decoder_feed(decoder, input, used);
+    HgWireSide *side = &wire->sides[direction];
 
+    *used = 0;
+    if (!side->decoder && input.len == 0)
+        return HG_EVENT_MORE;
+    if (!side->decoder)
+        side->decoder = hg_decoder_new(wire->budget, direction == HG_TO_SERVER);
+    HgEvent event = hg_decoder_feed(side->decoder, input, used);
     if (event == HG_EVENT_HEADER)
         return note_header(wire, direction);
     if (G_UNLIKELY(event == HG_EVENT_TOO_BIG || event == HG_EVENT_ERROR))
-        hg_wire_fail(wire, "%s", hg_decoder_problem(decoder));
+        hg_wire_fail(wire, "%s", hg_decoder_problem(side->decoder));
     return event;
 }
 
@@ -253,7 +251,7 @@ bool hg_wire_at_rest(const HgWire *wire, HgDirection direction)
         return false;
     if (wire->ops && wire->ops->at_rest && !wire->ops->at_rest(wire, direction))
         return false;
-    return hg_decoder_at_rest(side->decoder);
+    return hg_side_is_between_messages(side);
 }
 
 static bool is_rejected(const HgWire *wire, HgDirection direction)
@@ -275,7 +273,8 @@ void hg_wire_gather(HgWire *wire, HgDirection direction, HgGather how)
 /* A message's last byte is never handed out before its end, so a server cannot act on it too early. */
 static bool has_parts(const HgWire *wire, HgDirection direction)
 {
-    return !is_rejected(wire, direction) && !wire->sides[direction].end_pending;
+    return wire->sides[direction].decoder && !is_rejected(wire, direction) &&
+           !wire->sides[direction].end_pending;
 }
 
 size_t hg_wire_gathered(const HgWire *wire, HgDirection direction)
@@ -297,6 +296,7 @@ void hg_wire_take_message(HgWire *wire, HgDirection direction, HgMessage *messag
         return;
     }
     hg_decoder_take_message(wire->sides[direction].decoder, message);
+    g_clear_pointer(&wire->sides[direction].decoder, hg_decoder_free);
     if (direction == HG_TO_SERVER && wire->user)
         message->user = g_bytes_ref(wire->user);
 }
