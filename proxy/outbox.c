@@ -4,7 +4,7 @@ enum {
     PARCEL_MAX = 16 * 1024,
     CAPACITY = 256 * 1024,
     /* So that the peers have work while the loop serves the rest of a crowd. */
-    PARCELS_MAX = 64,
+    PARCELS_MAX = 16,
 };
 
 struct HgOutbox {
