@@ -5,6 +5,7 @@
 #include "proxy/opening.h"
 #include "proxy/relay.h"
 #include "proxy/socket.h"
+#include "thrift/prefetch.h"
 
 /* Closing with unread input resets the connection, which can destroy the last reply before the client reads
  * it. */
@@ -148,6 +149,9 @@ static void on_leg(HgLeg *leg, bool readable, void *data)
     HgSession *session = data;
     HgServer *server = session->server;
 
+    hg_prefetch(session, sizeof *session);
+    if (session->enforcer)
+        hg_enforcer_prefetch(session->enforcer);
     hg_server_begin_turn(server);
     session->last_activity = server->now.steady;
     if (readable)

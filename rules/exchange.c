@@ -1,5 +1,6 @@
 #include "rules/write.h"
 
+#include "thrift/prefetch.h"
 #include "thrift/reply.h"
 
 HgStep hg_exchange_send(HgExchange *exchange, HgStepKind kind, GBytes *message)
@@ -94,6 +95,13 @@ HgExchange *hg_exchange_new(HgEngine *engine, HgCaller *caller, const HgMessage 
     else
         hg_read_begin(exchange);
     return exchange;
+}
+
+void hg_exchange_prefetch(const HgExchange *exchange)
+{
+    hg_prefetch(exchange, sizeof *exchange);
+    __builtin_prefetch(exchange->call.bytes);
+    __builtin_prefetch(exchange->call.names);
 }
 
 HgStep hg_exchange_step(HgExchange *exchange)

@@ -45,6 +45,9 @@ typedef enum {
 HgExchange *hg_exchange_new(HgEngine *engine, HgCaller *caller, const HgMessage *call, bool passive,
                             void *owner);
 
+/* Asks the processor for the memory that its reply will use. */
+void hg_exchange_prefetch(const HgExchange *exchange);
+
 /* What to do next. A call that is not whole only ever waits or is forwarded. */
 HgStep hg_exchange_step(HgExchange *exchange);
 

@@ -3,6 +3,7 @@
 #include "proxy/enforcer/stream.h"
 #include "proxy/mismatch.h"
 #include "proxy/socket.h"
+#include "thrift/prefetch.h"
 
 /* How much of the next calls is read ahead, which is also how the client's close is noticed. */
 #define READ_AHEAD ((size_t)64 * 1024)
@@ -25,6 +26,14 @@ void hg_enforcer_free(HgEnforcer *enforcer)
     hg_wire_free(enforcer->wire);
     g_free(enforcer->reply_problem);
     g_free(enforcer);
+}
+
+void hg_enforcer_prefetch(const HgEnforcer *enforcer)
+{
+    hg_prefetch(enforcer, sizeof *enforcer);
+    hg_wire_prefetch(enforcer->wire);
+    if (enforcer->exchange)
+        hg_exchange_prefetch(enforcer->exchange);
 }
 
 static bool is_enforcing(const HgEnforcer *enforcer)

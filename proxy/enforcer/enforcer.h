@@ -9,5 +9,8 @@ HgWait hg_enforcer_start(HgSession *session, HgWire *wire);
 
 HgWait hg_enforcer_run(HgSession *session);
 
+/* Asks the processor for the memory that the next run will use. */
+void hg_enforcer_prefetch(const HgEnforcer *enforcer);
+
 /* Finishes the call in flight, if there is one. */
 void hg_enforcer_free(HgEnforcer *enforcer);

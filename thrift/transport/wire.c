@@ -1,3 +1,4 @@
+#include "thrift/prefetch.h"
 #include "thrift/transport/envelope.h"
 #include "thrift/transport/http_head.h"
 
@@ -54,6 +55,11 @@ void hg_wire_free(HgWire *wire)
     close_sides(wire);
     g_bytes_unref(wire->user);
     g_free(wire);
+}
+
+void hg_wire_prefetch(const HgWire *wire)
+{
+    hg_prefetch(wire, sizeof *wire);
 }
 
 void hg_wire_restart(HgWire *wire)

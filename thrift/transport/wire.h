@@ -38,6 +38,8 @@ HgWire *hg_wire_new(HgBudget *budget);
 void hg_wire_free(HgWire *wire);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HgWire, hg_wire_free)
 
+void hg_wire_prefetch(const HgWire *wire);
+
 /* Reads `input` up to the next event, and sets `used` to the number of bytes that it took. Feed again, even
  * with nothing left, until the event is HG_EVENT_MORE, HG_EVENT_BLOCKED or a final one.
  *
