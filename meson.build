@@ -3,7 +3,14 @@ project(
   'c',
   version: '0.1.0',
   meson_version: '>= 0.61',
-  default_options: ['c_std=c11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized', 'b_pie=true'],
+  default_options: [
+    'c_std=c11',
+    'warning_level=2',
+    'werror=true',
+    'buildtype=debugoptimized',
+    'b_pie=true',
+    'b_lto=true',
+  ],
 )
 
 cc = meson.get_compiler('c')
@@ -83,7 +90,9 @@ subdir('deploy')
 # The product builds without the test library.
 cmocka = dependency('cmocka', required: false)
 if cmocka.found()
-  foreach area : ['support', 'thrift', 'transport', 'rules', 'audit', 'replay', 'cli']
+  # Optimising across files takes seconds for each program, so then only `meson test` builds the tests.
+  build_tests = not get_option('b_lto')
+  foreach area : ['support', 'thrift', 'transport', 'rules', 'audit', 'replay', 'proxy', 'cli']
     subdir('tests/unit' / area)
   endforeach
   subdir('tests/bench')

@@ -130,7 +130,7 @@ build_in() {
 }
 
 configure_sanitized() {
-    meson setup build-sanitize --buildtype=debug -Db_sanitize=address,undefined -Db_lundef=false
+    meson setup build-sanitize --buildtype=debug -Db_sanitize=address,undefined -Db_lundef=false -Db_lto=false
 }
 
 # build_sanitized TARGET: builds in build-sanitize/, with AddressSanitizer and UBSan.

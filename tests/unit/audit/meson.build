@@ -1,7 +1,9 @@
 foreach name : ['chain', 'json', 'spool']
-  test(
-    'audit-' + name,
-    executable('test_audit_' + name, 'test_' + name + '.c', dependencies: [audit_layer, cmocka]),
-    timeout: 120,
+  program = executable(
+    'test_audit_' + name,
+    'test_' + name + '.c',
+    dependencies: [audit_layer, cmocka],
+    build_by_default: build_tests,
   )
+  test(name, program, suite: 'audit', timeout: 120)
 endforeach

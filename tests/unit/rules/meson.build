@@ -5,6 +5,7 @@ foreach name : ['verdicts', 'honest', 'fence', 'watch', 'engine', 'simulation']
     'test_' + name + '.c',
     link_with: rules_rig,
     dependencies: [rules_layer, test_support],
+    build_by_default: build_tests,
   )
-  test('rules/' + name, program, suite: 'rules', timeout: 180)
+  test(name, program, suite: 'rules', timeout: 180)
 endforeach
