@@ -113,6 +113,17 @@ def test_a_stale_alter_with_the_old_header_is_judged(scripted, start_guard, conn
     assert client.stored(copy).pointer == newer.pointer
 
 
+def test_nothing_follows_an_unanswered_first_call_with_the_old_header(scripted, start_guard, connect):
+    """Only a reply shows that the server has not taken that header's length for a frame's."""
+    guard, codec = start_guard(scripted.address), Codec("non-strict")
+    client = connect(guard, codec)
+    client.socket.sendall(
+        codec.encode(Message("shutdown", {})) + codec.encode(Message("get_all_databases", {}))
+    )
+    guard.wait_for_log("gets no reply")
+    assert "get_all_databases" not in scripted.methods()
+
+
 def test_hive_closes_on_the_old_header_and_the_guard_says_so(metastore, guard, connect):
     for peer in (metastore, guard):
         client = connect(peer, Codec("non-strict"))
