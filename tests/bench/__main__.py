@@ -9,20 +9,9 @@ from pathlib import Path
 from bench import real, relay, replay, scale
 from bench.results import Score
 from bench.rig import Rig
-from harness.downloads import UnavailableError, maven
 from harness.support import ROOT
 
 PARTS = ("relay", "scale", "real", "replay")
-
-
-def find_waggle_dance() -> Path | None:
-    try:
-        return next(
-            maven("waggle-dance", ["com.expediagroup:waggle-dance-boot:4.1.7:jar:exec"]).glob("*.jar")
-        )
-    except UnavailableError:
-        print("\nWaggle Dance: not run, since it cannot be downloaded. Name its jar with --waggle-dance.")
-        return None
 
 
 def main() -> int:
@@ -31,7 +20,12 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1.5, help="of each contender in each round")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write the chart of `relay` as SVG")
-    parser.add_argument("--waggle-dance", type=Path, metavar="JAR", help="its executable jar")
+    parser.add_argument(
+        "--waggle-dance",
+        type=Path,
+        metavar="JAR",
+        help="its executable jar, for `real`. It listens on every address",
+    )
     options = parser.parse_args()
     parts = options.parts or PARTS
     if unknown := set(parts) - set(PARTS):
@@ -47,9 +41,7 @@ def main() -> int:
         if "scale" in parts:
             scale.measure(rig, score)
         if "real" in parts:
-            real.measure(
-                rig, score, options.waggle_dance.resolve() if options.waggle_dance else find_waggle_dance()
-            )
+            real.measure(rig, score, options.waggle_dance and options.waggle_dance.resolve())
     if "replay" in parts:
         replay.measure(rig.build / "hms-guard", score)
     if options.chart and score.bars:

@@ -17,8 +17,7 @@ from harness.support import PATIENCE, Address, free_address, in_background
 from harness.tables import Table
 
 READERS = 32
-CALLS_A_ROUND = 20
-ROUNDS_FACTOR = 3
+CALLS_A_ROUND = 100
 
 
 def waggle_dance(rig: Rig, jar: Path, server: Address) -> contextlib.AbstractContextManager[Contender]:
@@ -33,7 +32,7 @@ def waggle_dance(rig: Rig, jar: Path, server: Address) -> contextlib.AbstractCon
     (directory / "server.yml").write_text(json.dumps(settings))
     (directory / "federation.yml").write_text(json.dumps({"primary-meta-store": primary}))
     command = [java_home() / "bin/java", "--add-opens=java.base/java.lang=ALL-UNNAMED", "-jar", jar]
-    command += ["--server-config=server.yml", "--federation-config=federation.yml"]
+    command += [f"--server-config={directory}/server.yml", f"--federation-config={directory}/federation.yml"]
     command += ["--server.address=127.0.0.1", f"--server.port={free_address().port}"]
     return running("Waggle Dance", command, address, directory / "log")
 
@@ -92,9 +91,12 @@ class Work:
 
 
 def single_calls(rig: Rig, contenders: Sequence[Contender], work: Work, score: Score) -> None:
-    def median_of(call: Callable[[Client], float], contender: Contender) -> float:
-        with Client(contender.address) as client:
-            return statistics.median(call(client) for _ in range(CALLS_A_ROUND))
+    def play_round(call: Callable[[Client], float]) -> dict[str, float]:
+        """The server's speed drifts within seconds, so the contenders take turns call by call."""
+        with contextlib.ExitStack() as stack:
+            clients = {each: stack.enter_context(Client(each.address)) for each in contenders}
+            times = alternate(CALLS_A_ROUND, contenders, lambda each: call(clients[each]))
+        return {name: statistics.median(each) for name, each in times.items()}
 
     heading("The real metastore", "call", "through", "ms", "to direct")
     kinds = [
@@ -103,14 +105,16 @@ def single_calls(rig: Rig, contenders: Sequence[Contender], work: Work, score: S
         ("lock, read, alter, unlock", work.locked_commit, 1.3),
     ]
     for what, call, limit in kinds:
-        alternate(rig.rounds * 2, contenders, partial(median_of, call))  # The JVMs warm up.
-        samples = alternate(rig.rounds * ROUNDS_FACTOR, contenders, partial(median_of, call))
+        # In the first half, the JVMs warm up.
+        rounds = [play_round(call) for _ in range(2 * rig.rounds)][rig.rounds :]
+        samples = {each.name: [medians[each.name] for medians in rounds] for each in contenders}
         ratios = {name: ratio(samples, name, "direct", float) for name in samples}
         for name, runs in samples.items():
             row(what, name, spread(runs, 2), f"{ratios[name]:.2f}")
         score.at_most(f"{what} on the real metastore, to direct", ratios["hms-guard"], limit)
         if "Waggle Dance" in ratios:
-            score.at_most(f"{what}, to Waggle Dance", ratio(samples, "hms-guard", "Waggle Dance", float), 1)
+            added = (ratios["hms-guard"] - 1) / (ratios["Waggle Dance"] - 1)
+            score.at_most(f"time added to {what}, to Waggle Dance's", added, 1)
 
 
 def contend(rig: Rig, work: Work, contender: Contender) -> tuple[list[float], list[list[float]]]:
