@@ -1,13 +1,18 @@
 """Connections, disks, clocks and the guard itself fail in the middle of commits."""
 
 import contextlib
+import json
+import subprocess
 from datetime import datetime, timezone
+from pathlib import Path
 
 import pytest
 
+from harness.admin import Admin
 from harness.client import Client
 from harness.guard import run_guard
 from harness.support import A_MOMENT, PATIENCE, wait_until
+from harness.tables import iceberg_table
 from soak import faults
 from soak.rig import Rig
 from soak.server import FaultyServer
@@ -97,6 +102,35 @@ def test_once_the_audit_log_recovers_each_commit_has_a_whole_record_or_is_counte
         rig.commit(client, table)
     assert rig.check_books() == dropped > 0
     assert len(rig.records()) + dropped == len(rig.acknowledged) == 202
+
+
+def test_a_file_system_that_fills_up_stops_no_commit_and_leaves_no_broken_record(
+    scripted, start_guard, connect, tmp_path
+):
+    (disk := tmp_path / "disk").mkdir()
+    mount = f'mount -t tmpfs -o size=64k tmpfs "{disk}" && exec "$@"'
+    wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "-"]
+    if subprocess.run([*wrapper, "true"], capture_output=True, check=False).returncode:
+        pytest.skip("this host allows no mount in a user namespace")
+    admin = Admin()
+    guard = start_guard(
+        scripted.address, *admin.flags, "--audit-buffer=8KiB", audit=disk / "audit", wrapper=wrapper
+    )
+    inside = Path(f"/proc/{guard.process.pid}/root{disk}")
+    (inside / "ballast").write_bytes(bytes(56 * 1024))
+    client, table = connect(guard), scripted.put(iceberg_table("sales"))
+    for _ in range(100):
+        table = client.commit(table)
+    guard.wait_for_log("No space left on device")
+
+    (inside / "ballast").unlink()
+    log = (inside / "audit").read_bytes
+    wait_until(
+        lambda: log().count(b"\n") + admin.metrics()["audit_dropped_records_total"] == 100,
+        "each record to be written or counted",
+    )
+    outcomes = [json.loads(line)["outcome"] for line in log().splitlines()]
+    assert len(outcomes) < 100 and set(outcomes) == {"applied"}
 
 
 def test_after_kill_9_each_acknowledged_commit_has_its_record_and_a_stale_copy_undoes_none(start_rig):
