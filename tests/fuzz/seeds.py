@@ -171,6 +171,16 @@ def session() -> Iterator[bytes]:
     for fault in (shut, close, server_closes, reload, retire, server_sends):
         race = (send + 1, call(READ)), (send, call(COMMIT)), (serve, b"")
         yield script(0, *story, *race, (fault, b"\2"), (serve + 1, b""), (serve, b""))
+    floods, server_floods, lag = range(18, 24, 2)
+    for fault in (serve, shut, close, server_closes, retire):
+        together = (lag, b""), (send, call(READ)), (send + 1, call(READ)), (lag, b""), (serve + 1, b"")
+        yield script(0, *story, *together, (fault, b"\3"))
+    filler = "x" * 70000
+    long_call = call(("get_partitions", {1: "db", 2: "t", 9: filler})).split(filler.encode())
+    long_reply = reply("get_partitions", {0: filler}).split(filler.encode())
+    asking = (send, long_call[0]), (floods, b"filler"), (send, long_call[1])
+    answering = (server_sends, long_reply[0]), (server_floods, b"filler"), (server_sends, long_reply[1])
+    yield from (script(options, *story, *asking, *answering) for options in (0, 128))
     yield script(1, *story, (reload, b"\0"), (settle, call(COMMIT)))
     yield from (script(8, (send, opening), (settle, call(READ))) for opening in OPENINGS)
 

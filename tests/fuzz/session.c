@@ -15,6 +15,9 @@
 #define PATIENCE ((int64_t)10 * G_USEC_PER_SEC)
 #define PAUSE 100
 
+/* More than the guard holds of a call that it streams. */
+#define FLOOD_SIZE 70000
+
 /* A piece's code is one of these times PAIRS, plus the pair. */
 enum {
     CLIENT_SENDS,
@@ -26,6 +29,9 @@ enum {
     SERVER_CLOSES,
     RELOAD,
     RETIRE,
+    CLIENT_FLOODS, /* these two repeat the piece */
+    SERVER_FLOODS,
+    LAG, /* the guard misses the next action, and then finds several sockets ready */
     ACTIONS
 };
 
@@ -44,6 +50,7 @@ typedef struct {
     FuzzStore store;
     char *folder; /* of the capture */
     bool always_enforced;
+    bool lagging;
     uint64_t alters;
     Pair pairs[PAIRS];
 } Run;
@@ -133,6 +140,10 @@ static void pump(Run *run, Pair *acting)
 {
     static uint8_t buffer[65536];
 
+    if (run->lagging) {
+        run->lagging = false;
+        return;
+    }
     turn(run);
     turn(run);
     for (int fd; (fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
@@ -191,6 +202,15 @@ static void serve(Run *run, Pair *pair)
                  hg_wire_wrap(pair->wire, HG_TO_CLIENT, hg_slice_of_bytes(answer), HG_PART_WHOLE, &storage));
 }
 
+static void flood(Run *run, Pair *pair, HgSlice piece, void (*sends)(Run *, Pair *, HgSlice))
+{
+    g_autofree char *bytes = g_malloc0(FLOOD_SIZE);
+
+    for (size_t at = 0; piece.len && at < FLOOD_SIZE; at += piece.len)
+        memcpy(bytes + at, piece.data, MIN(piece.len, FLOOD_SIZE - at));
+    sends(run, pair, (HgSlice){bytes, FLOOD_SIZE});
+}
+
 static void act(Run *run, FuzzPiece piece)
 {
     Pair *pair = &run->pairs[piece.code % PAIRS];
@@ -209,6 +229,15 @@ static void act(Run *run, FuzzPiece piece)
         client_sends(run, pair, piece.bytes);
         for (int i = 0; i < 6; i++)
             serve(run, pair);
+        return;
+    case CLIENT_FLOODS:
+        flood(run, pair, piece.bytes, client_sends);
+        return;
+    case SERVER_FLOODS:
+        flood(run, pair, piece.bytes, server_sends);
+        return;
+    case LAG:
+        run->lagging = true;
         return;
     case CLIENT_SHUTS:
         shutdown(pair->client, SHUT_WR);
