@@ -52,7 +52,9 @@ static SSL_CTX *new_context(const SSL_METHOD *method, GError **error)
     /* A resumed session's certificate is not verified again, and each use of a ticket earns a fresh one. */
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
-    SSL_CTX_set_num_tickets(context, 0);
+    /* This ticket names a session that is not kept. It answers a TLS 1.3 client's last handshake message,
+     * without which one that lacks TCP_NODELAY holds its first call back for a delayed acknowledgement. */
+    SSL_CTX_set_num_tickets(context, 1);
     return context;
 }
 

@@ -1,8 +1,9 @@
-"""TLS on either leg and on both. Faults in the files themselves are in tests/unit/transport/."""
+"""TLS on either leg and on both. Faults in the files themselves are in tests/unit/proxy/."""
 
 import contextlib
 import socket
 import ssl
+import time
 
 import pytest
 
@@ -260,3 +261,18 @@ def test_serve_does_not_start_with_a_wrong_key(binary, authority, identity):
     done = run_guard(binary, "serve", *addresses, "--tls-certificate", identity.certificate, "--tls-key", key)
     assert done.returncode == 2
     assert f"{key} (tls-key): the key does not belong to the certificate" in done.stderr
+
+
+def test_a_client_that_waits_for_acknowledgements_is_not_held_up(scripted, authority, identity, start_guard):
+    """Without TCP_NODELAY, a first call waits until the end of the handshake is acknowledged."""
+    guard = start_guard(scripted.address, *identity.flags())
+    waits = []
+    for _ in range(10):
+        with socket.create_connection(guard.address, PATIENCE) as plain:
+            secure = authority.client_context().wrap_socket(plain, server_hostname="localhost")
+        with Client(secure) as client:
+            start = time.monotonic()
+            client.call("get_all_databases")
+            waits.append(time.monotonic() - start)
+    # The kernel delays an acknowledgement by at least 40 ms.
+    assert min(waits) < 0.03
