@@ -28,6 +28,11 @@ static void on_resumable(evutil_socket_t fd G_GNUC_UNUSED, short what G_GNUC_UNU
     leg->ready(leg, false, leg->data);
 }
 
+static void on_buffered(evutil_socket_t fd, short what G_GNUC_UNUSED, void *leg)
+{
+    on_socket(fd, EV_READ, leg);
+}
+
 static void send_parcel(void *sender);
 
 void hg_leg_init(HgLeg *leg, HgLegReady ready, void *data)
@@ -48,6 +53,7 @@ void hg_leg_close(HgLeg *leg)
     g_clear_pointer(&leg->readable, event_free);
     g_clear_pointer(&leg->writable, event_free);
     g_clear_pointer(&leg->resumable, event_free);
+    g_clear_pointer(&leg->buffered, event_free);
     if (leg->ssl)
         hg_leg_shut_write(leg);
     g_clear_pointer(&leg->output, g_byte_array_unref);
@@ -325,6 +331,20 @@ void hg_leg_shut_write(HgLeg *leg)
     shutdown(leg->fd, SHUT_WR);
 }
 
+/* The socket does not announce what OpenSSL has already taken from it. A timer does, since libevent runs an
+ * activated event before it polls: a peer that kept the buffer filled would be the only one served. */
+static void announce_buffered(HgLeg *leg, bool wanted)
+{
+    if (!wanted || leg->handshaking || !tls_has_buffered(leg)) {
+        g_clear_pointer(&leg->buffered, event_free);
+        return;
+    }
+    if (!leg->buffered)
+        leg->buffered = evtimer_new(event_get_base(leg->readable), on_buffered, leg);
+    if (!evtimer_pending(leg->buffered, NULL))
+        evtimer_add(leg->buffered, &(struct timeval){0});
+}
+
 void hg_leg_want_input(HgLeg *leg, bool wanted)
 {
     if (leg->fd < 0)
@@ -333,9 +353,8 @@ void hg_leg_want_input(HgLeg *leg, bool wanted)
     /* In the middle of sending a handshake message, OpenSSL reads nothing. */
     if (leg->ssl && leg->writing && SSL_in_init(leg->ssl) && SSL_want_write(leg->ssl))
         wanted = false;
-    /* The socket does not announce what OpenSSL has already taken from it. */
-    if (wanted && leg->ssl && !leg->handshaking && tls_has_buffered(leg))
-        event_active(leg->readable, EV_READ, 0);
+    if (leg->ssl)
+        announce_buffered(leg, wanted);
     if (wanted == leg->reading)
         return;
     leg->reading = wanted;

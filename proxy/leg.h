@@ -31,6 +31,7 @@ struct HgLeg {
     struct event *readable;
     struct event *writable;
     struct event *resumable; /* for a write that OpenSSL holds up until it has read more */
+    struct event *buffered;  /* for input that OpenSSL has taken from the socket */
     int retry_len;           /* of the SSL_write that must be repeated, or 0 */
     GByteArray *backlog;     /* holds `input` between turns */
     GByteArray *output;

@@ -795,6 +795,35 @@ static void a_reply_is_read_after_a_write_has_failed(G_GNUC_UNUSED void **state)
     assert_true(link.leg.ended);
 }
 
+static void what_openssl_has_buffered_does_not_keep_the_loop_from_polling(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(HgTls) tls = load_both_legs();
+    g_auto(Link) link = {.base = event_base_new(), .scratch = g_malloc(HG_LEG_READ_MAX)};
+    g_autoptr(SSL) client = hg_tls_connect(tls, "hms.test");
+    int ends[2];
+
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+    link.fd = ends[1];
+    SSL_set_fd(client, link.fd);
+    SSL_do_handshake(client);
+    hg_leg_init(&link.leg, run_leg, &link);
+    hg_leg_open(&link.leg, link.base, ends[0]);
+    assert_true(hg_leg_receive(&link.leg, link.scratch));
+    hg_leg_start_tls(&link.leg, hg_tls_accept(tls));
+    hg_leg_handshake(&link.leg);
+    assert_int_equal(SSL_do_handshake(client), 1);
+    for (int i = 0; i < 50; i++)
+        assert_true(SSL_key_update(client, SSL_KEY_UPDATE_NOT_REQUESTED) && SSL_do_handshake(client) == 1);
+    assert_int_equal(SSL_write(client, "call", 4), 4);
+    assert_true(hg_leg_handshake(&link.leg));
+
+    hg_leg_want_input(&link.leg, true);
+    event_base_loop(link.base, EVLOOP_ONCE);
+    assert_in_range(link.wakes, 1, 2);
+    settle(&link);
+    assert_int_equal(link.leg.input.len, 4);
+}
+
 #define TLS_TEST(name) cmocka_unit_test_setup_teardown(name, enter_directory, leave_directory)
 
 int main(void)
@@ -828,6 +857,7 @@ int main(void)
         TLS_TEST(a_retried_write_sends_nothing_twice_round_a_ticket),
         TLS_TEST(a_read_waits_quietly_for_room_to_answer_a_key_update),
         TLS_TEST(a_reply_is_read_after_a_write_has_failed),
+        TLS_TEST(what_openssl_has_buffered_does_not_keep_the_loop_from_polling),
     };
 
     (void)signal(SIGPIPE, SIG_IGN);
