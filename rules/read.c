@@ -52,7 +52,7 @@ void hg_read_begin(HgExchange *exchange)
     if (call->header.method->flags & HG_METHOD_FENCED)
         hg_exchange_enter_fence(exchange, (HgName **)call->names->pdata, call->names->len, false);
     else if (hg_exchange_kind(exchange) == HG_METHOD_GET_TABLES && has_ledger(exchange) &&
-             !hg_call_read_get(call).projected)
+             !hg_call_is_projected(call))
         enter_listed_tables(exchange, name);
 }
 

@@ -1,7 +1,6 @@
 #include "thrift/bridge.h"
 
 #include "thrift/layout.h"
-#include "thrift/reply.h"
 #include "thrift/writer.h"
 
 bool hg_bridge_covers(const HgMethod *method)
@@ -42,9 +41,6 @@ GBytes *hg_bridge_call(const HgMessage *call)
 GBytes *hg_bridge_reply(const HgHeader *call, const HgMessage *reply)
 {
     HgValue result = hg_message_body(reply);
-    if (result.type == HG_TYPE_NONE)
-        return hg_reply_refusal(
-            call, "hms-guard: the metastore's reply is too big to translate. Raise max-message.");
     HgWriter writer = hg_writer_new_answer(call, reply->header.type);
     if (!hg_message_is_success(reply)) {
         /* Both forms of each call number their exceptions alike. */

@@ -104,13 +104,10 @@ HgTable *hg_call_read_create(const HgMessage *call)
                         hg_value_field(fields, call->header.method->layout->table, HG_TYPE_STRUCT));
 }
 
-HgTableRead hg_call_read_get(const HgMessage *call)
+bool hg_call_is_projected(const HgMessage *call)
 {
-    const HgMethod *method = call->header.method;
-    HgValue request = method->layout->request ? hg_call_fields(call) : HG_NO_VALUE;
-    bool several = method->kind == HG_METHOD_GET_TABLES;
-    return (HgTableRead){.projected =
-                             several && hg_value_field(request, 7, HG_TYPE_STRUCT).type != HG_TYPE_NONE};
+    return call->header.method->layout->request &&
+           hg_value_field(fields_of_kind(call, HG_METHOD_GET_TABLES), 7, HG_TYPE_STRUCT).type != HG_TYPE_NONE;
 }
 
 HgSlice hg_call_read_user(const HgMessage *call)

@@ -38,12 +38,8 @@ GArray *hg_call_read_updates(const HgMessage *call);
 /* The table that a create sends, or NULL. */
 HgTable *hg_call_read_create(const HgMessage *call);
 
-/* How a get_table or get_table_objects call shapes its reply. */
-typedef struct {
-    bool projected; /* the tables come with only some of their fields */
-} HgTableRead;
-
-HgTableRead hg_call_read_get(const HgMessage *call);
+/* Whether a get_table_objects call asks for only some of the tables' fields. */
+bool hg_call_is_projected(const HgMessage *call);
 
 /* The user of set_ugi. */
 HgSlice hg_call_read_user(const HgMessage *call);

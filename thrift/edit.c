@@ -55,11 +55,6 @@ static void write_changed(HgWriter *writer, HgValue structure, const Changes *ch
     hg_write_spliced(writer, structure, (const void *)changes->fields->data, changes->fields->len);
 }
 
-static int compare_keys(const void *a, const void *b)
-{
-    return hg_slice_compare(((const HgParameter *)a)->key, ((const HgParameter *)b)->key);
-}
-
 /* Writes the entry unless it is a removal or was written before, and returns how many it wrote. */
 static uint32_t write_once(HgWriter *entries, HgParameter *edit)
 {
@@ -75,7 +70,7 @@ static uint32_t write_once(HgWriter *entries, HgParameter *edit)
 static HgValue edited_map(Changes *changes, HgValue map, const HgParameter *edits, size_t edit_count)
 {
     g_autofree HgParameter *pending = g_memdup2(edits, edit_count * sizeof *edits);
-    qsort(pending, edit_count, sizeof *pending, compare_keys);
+    qsort(pending, edit_count, sizeof *pending, hg_parameter_compare);
     g_auto(HgWriter) entries = hg_writer_new(changes->protocol);
     uint32_t count = 0;
     HgCursor cursor = hg_value_elements(map);
@@ -83,7 +78,7 @@ static HgValue edited_map(Changes *changes, HgValue map, const HgParameter *edit
         if (key.type != HG_TYPE_STRING || value.type != HG_TYPE_STRING)
             break;
         const HgParameter wanted = {.key = hg_value_string(key)};
-        HgParameter *edit = bsearch(&wanted, pending, edit_count, sizeof wanted, compare_keys);
+        HgParameter *edit = bsearch(&wanted, pending, edit_count, sizeof wanted, hg_parameter_compare);
         if (edit) {
             count += write_once(&entries, edit);
         } else {
@@ -109,7 +104,6 @@ HgTable *hg_edit_table(const HgTable *table, const HgTableEdit *edit)
     g_auto(Changes) changes = changes_new(protocol);
     change_string(&changes, HG_TABLE_NAME, edit->name);
     change_string(&changes, HG_TABLE_DATABASE, edit->database);
-    change_string(&changes, HG_TABLE_OWNER, edit->owner);
     if (edit->set_access_time) {
         HgWriter time = hg_writer_new(protocol);
         hg_write_number(&time, HG_TYPE_I32, edit->access_time);

@@ -7,7 +7,6 @@
 typedef struct {
     HgSlice database; /* absent: keep */
     HgSlice name;
-    HgSlice owner;
     bool set_access_time;
     int32_t access_time;
     const HgParameter *parameters; /* to set, each key once; one with an absent value is removed */

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static int compare_keys(const void *a, const void *b)
+int hg_parameter_compare(const void *a, const void *b)
 {
     return hg_slice_compare(((const HgParameter *)a)->key, ((const HgParameter *)b)->key);
 }
@@ -18,11 +18,11 @@ HgParameters hg_parameters_read(HgValue map)
         g_array_append_val(all, parameter);
     }
     /* The sort is stable, so the last of equal keys is the one that was sent last. */
-    g_array_sort(all, compare_keys);
+    g_array_sort(all, hg_parameter_compare);
     size_t sent = all->len;
     HgParameters parameters = {(void *)g_array_free(all, FALSE), 0};
     for (size_t i = 0; i < sent; i++) {
-        if (i + 1 == sent || compare_keys(&parameters.items[i], &parameters.items[i + 1]) != 0)
+        if (i + 1 == sent || hg_parameter_compare(&parameters.items[i], &parameters.items[i + 1]) != 0)
             parameters.items[parameters.count++] = parameters.items[i];
     }
     return parameters;
@@ -40,6 +40,6 @@ HgSlice hg_parameters_get(const HgParameters *parameters, HgSlice key)
         return HG_NO_SLICE;
     const HgParameter wanted = {.key = key};
     const HgParameter *found =
-        bsearch(&wanted, parameters->items, parameters->count, sizeof wanted, compare_keys);
+        bsearch(&wanted, parameters->items, parameters->count, sizeof wanted, hg_parameter_compare);
     return found ? found->value : HG_NO_SLICE;
 }

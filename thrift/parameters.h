@@ -8,6 +8,9 @@ typedef struct {
     HgSlice value;
 } HgParameter;
 
+/* By key, for qsort and bsearch. */
+int hg_parameter_compare(const void *a, const void *b);
+
 /* Sorted by key, each key once. The slices are borrowed from the map's bytes. */
 typedef struct {
     HgParameter *items;

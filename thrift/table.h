@@ -17,8 +17,6 @@ typedef enum {
     HG_TABLE_VIEW_ORIGINAL_TEXT = 10,
     HG_TABLE_VIEW_EXPANDED_TEXT = 11,
     HG_TABLE_TYPE = 12,
-    HG_TABLE_PRIVILEGES = 13,
-    HG_TABLE_TEMPORARY = 14,
     HG_TABLE_CATALOG = 17,    /* a string */
     HG_TABLE_OWNER_TYPE = 18, /* an i32 */
 } HgTableFieldId;

@@ -29,7 +29,6 @@ static void a_table_changes_in_the_named_places_only(void **state)
     g_autoptr(HgTable) edited =
         hg_edit_table(stored, &(HgTableEdit){.database = HG_LITERAL("d2"),
                                              .name = HG_LITERAL("t2"),
-                                             .owner = HG_LITERAL("bi"),
                                              .set_access_time = true,
                                              .access_time = INT32_MAX,
                                              .parameters = parameters,
@@ -38,7 +37,6 @@ static void a_table_changes_in_the_named_places_only(void **state)
         test_table(&(TestTable){.protocol = protocol,
                                 .database = "d2",
                                 .name = "t2",
-                                .owner = "bi",
                                 .access_time = INT32_MAX,
                                 .parameters = TEST_STRINGS("z", "", "a", "3", "new", "5")});
     assert_true(hg_slice_equal(edited->value.bytes, expected->value.bytes));

@@ -141,7 +141,7 @@ static void the_small_calls_give_up_their_details(void **state)
     hg_write_struct_field(&writer, 1);
     hg_write_struct_field(&writer, 7);
     g_auto(HgMessage) get = test_decode_call(test_finish(&writer));
-    assert_true(hg_call_read_get(&get).projected);
+    assert_true(hg_call_is_projected(&get));
 }
 
 static void a_refusal_is_an_exception_that_the_method_declares(void **state)
