@@ -228,6 +228,8 @@ static bool run(Service *service, GError **error)
     hg_timer_clear(&service->drain_timer);
     for (size_t i = 0; i < G_N_ELEMENTS(handled_signals); i++)
         event_free(service->signals[i]);
+    /* A repeated one must not cut the last flush short. SIGINT still does. */
+    (void)signal(SIGTERM, SIG_IGN);
     return started;
 }
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.client import DeclaredError, alter_call
-from harness.support import A_MOMENT, PATIENCE, in_background
+from harness.support import A_MOMENT, PATIENCE, in_background, wait_until
 from harness.tables import POINTER, PREVIOUS, hive_table, iceberg_table, partition
 
 
@@ -149,6 +149,20 @@ def test_a_stalled_disk_does_not_stall_commits_and_each_record_is_kept_or_counte
     kept = [json.loads(line) for line in content.result(PATIENCE).splitlines()]
     assert 0 < len(kept) < 400
     assert re.search(rf"\b{400 - len(kept)}\b", guard.stderr()), "the count of dropped records"
+
+
+def test_a_repeated_sigterm_does_not_cut_the_last_flush_short(scripted, start_guard, connect, pipe):
+    guard = start_guard(scripted.address, "--audit-wait", "10ms", audit=pipe[0])
+    with connect(guard) as client:
+        commit_often(client, scripted.put(iceberg_table("db")), 200)
+
+    def ends_on_sigterm():
+        guard.process.terminate()
+        return guard.process.poll() is not None
+
+    wait_until(ends_on_sigterm, "the guard to end")
+    guard.wait()
+    assert "entries were dropped" in guard.stderr()
 
 
 def test_a_reply_waits_for_its_record(scripted, start_guard, connect, pipe):
