@@ -92,9 +92,7 @@ cmocka = dependency('cmocka', required: false)
 if cmocka.found()
   # Optimising across files takes seconds for each program, so then only `meson test` builds the tests.
   build_tests = not get_option('b_lto')
-  foreach area : ['support', 'thrift', 'transport', 'rules', 'audit', 'replay', 'proxy', 'cli']
-    subdir('tests/unit' / area)
-  endforeach
+  subdir('tests/unit')
   subdir('tests/bench')
   subdir('tests/fuzz')
 endif

@@ -17,4 +17,4 @@ foreach name : ['wire', 'rules', 'capture', 'audit', 'config', 'keystore', 'clus
   )
 endforeach
 alias_target('fuzz', hms_guard, fuzz_targets)
-test('fuzz/replay', files('replay.sh')[0], args: [hms_guard, fuzz_targets], suite: 'fuzz', timeout: 120)
+test('replay', files('replay.sh')[0], args: [hms_guard, fuzz_targets], suite: 'fuzz', timeout: 120)
