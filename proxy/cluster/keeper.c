@@ -93,7 +93,7 @@ static void on_zookeeper_message(const char *message G_GNUC_UNUSED)
 /* The thread logs under the lock and not after a stop, since it may outlive the log. */
 static void complain(HgKeeper *keeper, const char *problem)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keeper->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keeper->lock);
 
     if (keeper->stopping || g_strcmp0(problem, keeper->complaint) == 0)
         return;
@@ -116,7 +116,7 @@ static int64_t session_timeout(const HgKeeper *keeper)
 /* A node that an earlier run of this guard left behind expires. One that stays is another guard's. */
 static void look_for_twin(HgKeeper *keeper)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keeper->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keeper->lock);
     const GPtrArray *members = keeper->view.members;
     int64_t patience = 2 * session_timeout(keeper);
     unsigned alike = 0;
@@ -261,7 +261,7 @@ static void resign(HgKeeper *keeper)
         return;
     leave(keeper, false);
 
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keeper->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keeper->lock);
     if (!keeper->stopping)
         g_warning("cluster: the event loop has not run for a session time-out, so this guard has left the "
                   "cluster. It joins again if the loop wakes; restart it to free its own clients");
@@ -358,7 +358,7 @@ void hg_keeper_withdraw(HgKeeper *keeper)
 
 static bool ends_in_time(HgKeeper *keeper)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keeper->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keeper->lock);
     int64_t deadline = g_get_monotonic_time() + STOP_PATIENCE;
 
     while (!keeper->has_ended && g_cond_wait_until(&keeper->ended, &keeper->lock, deadline))
