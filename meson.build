@@ -10,6 +10,7 @@ project(
     'buildtype=debugoptimized',
     'b_pie=true',
     'b_lto=true',
+    'b_lto_threads=4',
   ],
 )
 
