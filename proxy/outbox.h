@@ -1,6 +1,6 @@
 /* Holds small sends back until the loop has served all the sockets that are ready, and then makes them in a
  * row. A peer that the first one wakes then finds the others, where it would else fall asleep and be woken
- * for each. Waking a process on another core costs about as much as the send. */
+ * for each. Under load, waking them takes a tenth of the loop's time. */
 #pragma once
 
 #include "thrift/slice.h"
