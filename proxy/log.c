@@ -1,5 +1,6 @@
 #include "proxy/log.h"
 
+#include "audit/json.h"
 #include "audit/spool.h"
 #include "thrift/text.h"
 
@@ -17,12 +18,10 @@ static void on_message(const char *domain G_GNUC_UNUSED, GLogLevelFlags level, c
                        gpointer data)
 {
     const HgLog *log = data;
-    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
-    g_autofree char *time = g_date_time_format(now, "%FT%T");
     g_autoptr(GString) line = g_string_new(NULL);
 
-    g_string_printf(line, "%s.%03dZ hms-guard: %s", time, g_date_time_get_microsecond(now) / 1000,
-                    level & G_LOG_LEVEL_WARNING ? "warning: " : "");
+    hg_time_append(line, g_get_real_time());
+    g_string_append(line, level & G_LOG_LEVEL_WARNING ? " hms-guard: warning: " : " hms-guard: ");
     hg_text_append(line, hg_slice_of(message));
     g_string_append_c(line, '\n');
     hg_spool_add(log->spool, (HgSlice){line->str, line->len});

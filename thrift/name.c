@@ -41,7 +41,7 @@ static HgSlice place(char **space, HgSlice text)
 {
     char *copy = *space;
     for (size_t i = 0; i < text.len; i++)
-        copy[i] = g_ascii_isupper(text.data[i]) ? (char)(text.data[i] - 'A' + 'a') : text.data[i];
+        copy[i] = g_ascii_tolower(text.data[i]);
     copy[text.len] = '\0';
     *space += text.len + 1;
     return (HgSlice){copy, text.len};
