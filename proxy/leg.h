@@ -1,5 +1,5 @@
-/* One side of a session: a non-blocking socket, perhaps with TLS. It writes at once and waits only when it
- * must, and has buffers only while they hold data. */
+/* One side of a session: a non-blocking socket, perhaps with TLS. Unless bytes are posted, it writes at once
+ * and waits only when it must. It has buffers only while they hold data. */
 #pragma once
 
 #include "proxy/outbox.h"
