@@ -285,30 +285,18 @@ def test_with_socket_activation_a_restart_refuses_no_connection(binary, scripted
         assert systemd.recv(256).startswith(b"READY=1")
 
 
-def test_the_loop_feeds_systemds_watchdog(binary, scripted, tmp_path):
-    address = free_address()
-    command = [
-        binary,
-        "serve",
-        "--listen",
-        address,
-        "--upstream",
-        scripted.address,
-        "--audit",
-        tmp_path / "audit",
-    ]
-    variables = {"NOTIFY_SOCKET": f"@hms-guard-test-{address.port}", "WATCHDOG_USEC": "60000"}
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, contextlib.ExitStack() as stack:
-        systemd.bind(f"\0hms-guard-test-{address.port}")
+def test_the_loop_feeds_systemds_watchdog(start_guard, scripted):
+    name = f"hms-guard-test-{scripted.address.port}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"\0{name}")
         systemd.settimeout(PATIENCE)
-        guard = stack.enter_context(
-            subprocess.Popen(list(map(str, command)), env=guard_environment(variables))
+        guard = start_guard(
+            scripted.address, environment={"NOTIFY_SOCKET": f"@{name}", "WATCHDOG_USEC": "60000"}
         )
-        stack.callback(guard.kill)
 
         assert [systemd.recv(256) for _ in range(4)] == [b"READY=1", *[b"WATCHDOG=1"] * 3]
-        guard.terminate()
-        assert guard.wait(PATIENCE) == 0
+        guard.process.terminate()
+        assert guard.process.wait(PATIENCE) == 0
 
 
 def test_systemds_own_activator_starts_the_guard(start_guard, scripted, connect):

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fuzz.cluster_seeds import cluster
 from harness.client import ALTER_METHODS, OVERRIDE, Client, alter_call, expecting
 from harness.guard import Guard, run_guard
 from harness.packets import LINKS, Network, Segment, pcap_chunks, split
@@ -277,6 +276,22 @@ def keystores(directory: Path) -> Iterator[bytes]:
     yield script(3, (0, b""), (0, openssl(directory, *pkcs12.split(), "-passout", "pass:")))
 
 
+def cluster() -> Iterator[bytes]:
+    addresses = (
+        b"hms1.example.com:9083",
+        b"10.0.0.1:1",
+        b"[fd00::1]:65535",
+        b"[fe80::1%eth0]:9083",
+        b"self:9084",
+    )
+    others = (b"", b":9083", b"a:0", b"a:65536", b"u@a:1/b", b"a\nforged line:1", b"\x1bc:1", b"\xff:1")
+    for text in (*addresses, *others):
+        yield script(
+            0, (0, text), (0, text + b"_1f_0000000002"), (0, b"guard_1:9084_2e_0000000001"), (0, b"a_b")
+        )
+    yield script(0, (1, b"\1secret"), (2, b"\1secreT"), (255, b"\1"))
+
+
 def main(binary: Path, destination: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
         live_log, live_capture = live_files(binary, Path(name))
@@ -293,7 +308,7 @@ def main(binary: Path, destination: Path) -> None:
         "audit": audit_logs(live_log, replayed),
         "config": config(),
         "keystore": iter(stores),
-        "cluster": (script(0, *pieces) for pieces in cluster()),
+        "cluster": cluster(),
     }
     for target, seeds in targets.items():
         (destination / target).mkdir(parents=True, exist_ok=True)
