@@ -67,7 +67,7 @@ static void summarise(HgHistory *history)
 
 HgHistory *hg_history_load(const char *table, const char *const *paths, GError **error)
 {
-    g_autofree char *shown = hg_text_printable(hg_slice_of(table));
+    g_autofree char *shown = hg_printable(table);
     g_autoptr(GPtrArray) names = readings(table);
     if (!names->len) {
         g_set_error(error, HG_LOG_ERROR, 0, "'%s' does not name a table. Write DB.TABLE, as in sales.orders.",

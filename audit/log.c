@@ -48,7 +48,7 @@ static bool keep_copy(HgLog *log, int from, GError **error)
     g_autoptr(GError) failure = NULL;
     log->copy = g_file_open_tmp("hms-guard-XXXXXX", &path, &failure);
     if (log->copy < 0) {
-        g_autofree char *cause = hg_text_printable(hg_slice_of(failure->message));
+        g_autofree char *cause = hg_printable(failure->message);
         return fail(log, cause, "Set TMPDIR, or name the files.", error);
     }
     unlink(path);
@@ -66,7 +66,7 @@ HgLog *hg_log_open(const char *path, GError **error)
 {
     bool piped = g_str_equal(path, "-");
     g_autoptr(HgLog) log = g_new(HgLog, 1);
-    *log = (HgLog){g_strdup(path), hg_text_printable(hg_slice_of(piped ? "standard input" : path)), -1};
+    *log = (HgLog){g_strdup(path), hg_printable(piped ? "standard input" : path), -1};
     if (piped)
         return keep_copy(log, STDIN_FILENO, error) ? g_steal_pointer(&log) : NULL;
 

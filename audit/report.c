@@ -33,7 +33,7 @@ bool hg_format_parse(const char *name, HgFormat *format, GError **error)
             return true;
         }
     }
-    g_autofree char *shown = hg_text_printable(hg_slice_of(name));
+    g_autofree char *shown = hg_printable(name);
     g_set_error(error, G_OPTION_ERROR, G_OPTION_ERROR_BAD_VALUE,
                 "there is no format '%s'. Choose text, json, junit or html.", shown);
     return false;

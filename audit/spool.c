@@ -326,7 +326,7 @@ static HgSpool *start(char *what, const HgOutlet *outlet, size_t capacity)
 HgSpool *hg_spool_open(const char *what, const char *path, int permissions, size_t capacity, GError **error)
 {
     HgOutlet outlet = {.path = g_strdup(path), .permissions = permissions, .fd = -1};
-    g_autofree char *shown = hg_text_printable(hg_slice_of(path));
+    g_autofree char *shown = hg_printable(path);
     int cause = hg_outlet_open(&outlet);
     if (!cause)
         return start(g_strdup_printf("the %s %s", what, shown), &outlet, capacity);

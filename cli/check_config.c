@@ -1,7 +1,7 @@
 #include "cli/command.h"
 #include "cli/load.h"
-#include "cli/value.h"
 #include "proxy/tls/tls.h"
+#include "thrift/text.h"
 
 /* Loads all that a reload would. */
 static HgConfig *load(const char *path, HgExit *status, GError **error)

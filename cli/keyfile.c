@@ -1,6 +1,7 @@
 #include "cli/keyfile.h"
 
 #include "cli/value.h"
+#include "thrift/text.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -58,11 +58,6 @@ bool hg_bad_value(GError **error, const char *format, ...)
     return false;
 }
 
-char *hg_printable(const char *text)
-{
-    return hg_text_printable(hg_slice_of(text));
-}
-
 char *hg_quote(const char *text)
 {
     g_autofree char *printable = hg_printable(text);

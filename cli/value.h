@@ -10,8 +10,7 @@
 /* Sets an error in the domain G_OPTION_ERROR, and returns false. */
 bool hg_bad_value(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-/* A printable copy of `text`, for messages; and the same in quotes. */
-char *hg_printable(const char *text);
+/* A printable copy of `text` in quotes, for messages. */
 char *hg_quote(const char *text);
 
 /* Refuses a name or path with a control character: it would end up in logs, and no file could give it. */

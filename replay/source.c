@@ -36,7 +36,7 @@ struct HgSource {
 
 char *hg_source_name(const char *path)
 {
-    return g_str_equal(path, "-") ? g_strdup("standard input") : hg_text_printable(hg_slice_of(path));
+    return g_str_equal(path, "-") ? g_strdup("standard input") : hg_printable(path);
 }
 
 static void remember(HgSource *source, const char *bytes, guint count)

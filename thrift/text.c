@@ -44,3 +44,8 @@ char *hg_text_printable(HgSlice text)
         g_string_append(out, "…");
     return g_string_free(out, FALSE);
 }
+
+char *hg_printable(const char *text)
+{
+    return hg_text_printable(hg_slice_of(text));
+}

@@ -9,3 +9,6 @@ void hg_text_append(GString *out, HgSlice text);
 
 /* The same as a new string, cut with an ellipsis after a few hundred bytes. For messages. */
 char *hg_text_printable(HgSlice text);
+
+/* The same for a C string, such as a path. */
+char *hg_printable(const char *text);

@@ -28,7 +28,7 @@ void hg_link_wrap(const HgTarget *target, HgEnvelope envelope, HgSlice call, GBy
         g_byte_array_append(out, (const guint8 *)&size, sizeof size);
     } else if (envelope == HG_ENVELOPE_HTTP) {
         g_autofree char *host = hg_endpoint_text(target->endpoint);
-        g_autofree char *user = hg_text_printable(hg_slice_of(g_get_user_name()));
+        g_autofree char *user = hg_printable(g_get_user_name());
         g_autofree char *head =
             g_strdup_printf("POST /metastore HTTP/1.1\r\nHost: %s\r\nx-actor-username: %s\r\n"
                             "Content-Type: application/x-thrift\r\nContent-Length: %zu\r\n\r\n",

@@ -1,6 +1,6 @@
 #include "cli/doctor/scratch.h"
 
-#include "cli/value.h"
+#include "thrift/text.h"
 
 #define KEY "hms-guard.doctor"
 

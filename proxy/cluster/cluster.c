@@ -169,7 +169,7 @@ static void change_role(HgCluster *cluster, HgRole role, const char *leader)
 {
     HgServer *server = cluster->server;
     bool led = leads(cluster->role);
-    g_autofree char *shown = hg_text_printable(hg_slice_of(leader ? leader : "not known"));
+    g_autofree char *shown = hg_printable(leader ? leader : "not known");
 
     g_message("cluster: this guard is %s; the leader is %s", hg_role_name(role), shown);
     cluster->role = role;
