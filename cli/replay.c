@@ -4,11 +4,7 @@
 #include "cli/load.h"
 #include "cli/value.h"
 
-#include <inttypes.h>
 #include <unistd.h>
-
-#define PROGRESS_INTERVAL (G_USEC_PER_SEC / 5)
-#define ERASE_LINE "\033[K"
 
 typedef struct {
     unsigned port;
@@ -77,45 +73,21 @@ static const char *check_captures(char **captures)
     return NULL;
 }
 
-static char *subject_of(char **captures)
+static HgExit replay(char **captures, const Choices *choices, const HgConfig *config, GError **error)
 {
     guint others = g_strv_length(captures) - 1;
     g_autofree char *first = hg_source_name(captures[0]);
-    return others ? g_strdup_printf("%s and %u more", first, others) : g_steal_pointer(&first);
-}
-
-static void show_progress(uint64_t packets, double share, void *data)
-{
-    int64_t *due = data;
-    int64_t now = g_get_monotonic_time();
-    if (now < *due)
-        return;
-    *due = now + PROGRESS_INTERVAL;
-    if (share >= 0)
-        g_printerr("%.0f%%, ", share * 100);
-    g_printerr("%" PRIu64 " packets" ERASE_LINE "\r", packets);
-    /* This waits in the buffer, and so wipes the progress just before the report's next line. */
-    if (isatty(STDOUT_FILENO))
-        (void)fputs(ERASE_LINE, stdout);
-}
-
-static HgExit replay(char **captures, const Choices *choices, const HgConfig *config, GError **error)
-{
-    g_autoptr(HgMerge) packets = hg_merge_open(captures, error);
-    if (!packets)
-        return HG_EXIT_TROUBLE;
-    g_autofree char *subject = subject_of(captures);
+    g_autofree char *subject = others ? g_strdup_printf("%s and %u more", first, others) : g_strdup(first);
     /* The ledger's line holds one pointer more than it has states. */
     unsigned depth = config->policy->ledger_states + 1;
     g_autoptr(HgReport) report = hg_report_new(choices->format, subject, depth, stdout, stderr);
+    g_autoptr(HgMerge) packets = hg_merge_open(captures, &hg_report_summary(report)->warnings, error);
+    if (!packets)
+        return HG_EXIT_TROUBLE;
     g_autoptr(HgResender) resender = NULL;
-    if (choices->against.host) {
-        resender = hg_resender_new(choices->against.host, choices->against.port, report, error);
-        if (!resender)
-            return HG_EXIT_TROUBLE;
-    }
+    if (choices->against.host && !(resender = hg_resender_new(&choices->against, report, error)))
+        return HG_EXIT_TROUBLE;
 
-    int64_t progress_due = 0;
     HgReplaySetup setup = {
         .policy = config->policy,
         .budget = {.max_message = config->max_message,
@@ -123,12 +95,9 @@ static HgExit replay(char **captures, const Choices *choices, const HgConfig *co
                    .max_depth = config->max_depth},
         .port = (uint16_t)choices->port,
         .resend = resender,
-        .progress = isatty(STDERR_FILENO) ? show_progress : NULL,
-        .data = &progress_due,
+        .shows_progress = isatty(STDERR_FILENO),
     };
     bool done = hg_replay(packets, &setup, report, error);
-    if (progress_due)
-        g_printerr(ERASE_LINE);
     /* The summary has the error too. Where it goes to the same place, once is enough. */
     if (choices->format == HG_FORMAT_JSON || (choices->format == HG_FORMAT_TEXT && isatty(STDOUT_FILENO)))
         g_clear_error(error);

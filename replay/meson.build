@@ -1,12 +1,1 @@
-replay_sources += files(
-  'clocks.c',
-  'follower.c',
-  'merge.c',
-  'ports.c',
-  'replay.c',
-  'resend.c',
-  'source.c',
-  'tcp.c',
-  'unpacker.c',
-  'views.c',
-)
+replay_sources += files('merge.c', 'replay.c', 'resend.c', 'source.c', 'tally.c', 'tcp.c', 'views.c')

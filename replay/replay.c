@@ -1,275 +1,499 @@
 #include "replay/replay.h"
 
-#include "base/text.h"
-#include "replay/follower.h"
+#include "audit/capture/note.h"
+#include "replay/tally.h"
+#include "rules/observer.h"
+#include "thrift/transport/proxy_header.h"
 
 #include <inttypes.h>
+#include <unistd.h>
+
+#define FRAME_LENGTH_SIZE 4
+#define TLS_DATA_RECORD "\x17\x03\x03"
 
 #define PACKETS_PER_PROGRESS 256
-
-/* Copies that are closer together hardly change the order of calls. */
-#define HARMLESS_LAG_NANOSECONDS 10000000
+#define PROGRESS_INTERVAL (G_USEC_PER_SEC / 5)
+#define ERASE_LINE "\033[K"
 
 typedef struct {
-    const HgReplaySetup *setup;
+    HgReplaySetup setup;
     HgReport *report;
-    HgFollower *follower;
-    HgPorts *ports;
-    HgTraffic traffic; /* on the metastore's ports */
-    uint64_t packets;
-    uint64_t segments;
-    uint64_t skipped[HG_SKIP_COUNT];
-    int unknown_link;
-    uint64_t other_ports; /* segments that --port left out */
-    HgTcpRepeats repeats;
-    uint64_t cut_packets; /* by the snap length */
-    size_t snap_length;
-    uint64_t jumps; /* unchecked alters that moved a known pointer */
-} Run;
+    HgEngine *engine;
+    HgTcp *tcp;
+    HgTime now;
+    uint64_t connections;
+    GError *resend_failure;
+    int64_t progress_due; /* 0 until some is shown */
+    HgTally tally;
+} Replay;
 
-static bool is_jump(const HgRecord *record)
+typedef enum {
+    OPENING,   /* at the client's first bytes, which may be a PROXY header */
+    OBSERVING, /* an observer gets its bytes */
+    SEARCHING, /* for a segment that starts a call */
+    IGNORING,  /* nothing more can be read */
+} State;
+
+typedef struct {
+    Replay *replay;
+    HgTcpPeers peers;
+    State state;
+    HgCaller *caller;     /* from the first observer or note on */
+    HgObserver *observer; /* only while OBSERVING */
+    HgWire *wire;         /* kept while SEARCHING, for the dialect and the user */
+    GBytes *user;         /* from the guard's last note */
+    GByteArray *start;    /* what may begin a PROXY header or a framed call */
+    bool may_hide_write;  /* the server may be working on a call that was not seen */
+    bool proxied;         /* a PROXY header gave the client's address */
+    bool framed;
+    HgClient *resending;
+    HgTraffic traffic;
+    char *problem;
+} Connection;
+
+/* The side that is the server. If neither a handshake nor a call has shown it, this guesses: the side with a
+ * known metastore's port, else the one with the lower port. */
+static int server_side(const Connection *connection)
 {
-    return record->rule == HG_RULE_UNCHECKED && record->outcome == HG_OUTCOME_APPLIED &&
-           record->stored_location.data && record->sent_location.data &&
-           !hg_slice_equal(record->stored_location, record->sent_location);
+    const HgTcpPeers *peers = &connection->peers;
+    if (peers->client != HG_SIDE_UNKNOWN)
+        return !peers->client;
+    for (int side = 0; side < 2; side++)
+        if (connection->replay->tally.is_metastore[peers->ends[side].port])
+            return side;
+    return peers->ends[1].port < peers->ends[0].port;
 }
+
+static uint16_t server_port(const Connection *connection)
+{
+    return connection->peers.ends[server_side(connection)].port;
+}
+
+static bool is_metastore(const Connection *connection)
+{
+    return connection->replay->tally.is_metastore[server_port(connection)];
+}
+
+static HgCaller *caller_of(Connection *connection)
+{
+    if (!connection->caller)
+        connection->caller = hg_caller_new(&connection->peers.ends[connection->peers.client],
+                                           ++connection->replay->connections);
+    return connection->caller;
+}
+
+static void call_arrived(const HgMessage *call, void *data)
+{
+    Connection *connection = data;
+    connection->traffic.calls++;
+    connection->framed =
+        hg_wire_dialect(hg_observer_wire(connection->observer)).envelope == HG_ENVELOPE_FRAMED;
+    /* The rest of the catalogue, such as shutdown and getOption, is common to many services. */
+    const HgMethod *method = call->header.method;
+    if (hg_method_is_known(method) && (method->kind != HG_METHOD_OTHER || strchr(method->name, '_')))
+        connection->replay->tally.is_metastore[server_port(connection)] = true;
+}
+
+static void call_ended(const HgMessage *call, const HgMessage *reply, void *data)
+{
+    Connection *connection = data;
+    Replay *replay = connection->replay;
+    HgEnvelope envelope = connection->framed ? HG_ENVELOPE_FRAMED : HG_ENVELOPE_NONE;
+    HgCapturedCall captured = {connection->caller, call, reply, envelope, replay->now.wall};
+    if (is_metastore(connection) && !replay->resend_failure)
+        hg_resend(replay->setup.resend, &connection->resending, &captured, &replay->resend_failure);
+}
+
+static void observe(Connection *connection)
+{
+    Replay *replay = connection->replay;
+    HgWitness witness = {call_arrived, replay->setup.resend ? call_ended : NULL, connection};
+    HgWire *wire = connection->wire ? g_steal_pointer(&connection->wire) : hg_wire_new(&replay->setup.budget);
+    connection->observer = hg_observer_adopt(replay->engine, wire, caller_of(connection), &witness);
+    hg_observer_set_user(connection->observer, connection->user);
+    connection->state = OBSERVING;
+}
+
+/* Changes the state, and ends the observer if there is one. */
+static void leave(Connection *connection, State next)
+{
+    connection->state = next;
+    g_clear_pointer(&connection->start, g_byte_array_unref);
+    if (!connection->observer)
+        return;
+    connection->traffic.replies += hg_observer_replies(connection->observer);
+    g_autoptr(HgWire) wire = hg_observer_into_wire(g_steal_pointer(&connection->observer));
+    /* The next observer reuses the wire, unless its dialect is only a guess: one made in the middle of the
+     * connection, which no reply has confirmed. */
+    if (next == SEARCHING && (connection->peers.from_start || connection->traffic.replies > 0)) {
+        hg_wire_restart(wire);
+        connection->wire = g_steal_pointer(&wire);
+    }
+}
+
+static void note_problem(Connection *connection, bool encrypted, const char *cause)
+{
+    if (connection->problem)
+        return;
+    char client[HG_ADDRESS_TEXT_MAX];
+    char server[HG_ADDRESS_TEXT_MAX];
+    int side = server_side(connection);
+    connection->problem =
+        g_strdup_printf("from %s to %s, %s", hg_address_text(&connection->peers.ends[!side], client),
+                        hg_address_text(&connection->peers.ends[side], server), cause);
+    connection->traffic.encrypted = encrypted;
+    connection->traffic.unreadable = !encrypted;
+}
+
+static void feed(Connection *connection, int side, HgSlice bytes)
+{
+    HgDirection direction = side == connection->peers.client ? HG_TO_SERVER : HG_TO_CLIENT;
+    if (hg_observer_feed(connection->observer, direction, bytes))
+        return;
+    bool opaque = hg_observer_is_opaque(connection->observer);
+    note_problem(connection, opaque, hg_observer_problem(connection->observer));
+    bool is_foreign = connection->peers.from_start && connection->traffic.calls == 0;
+    leave(connection, opaque || is_foreign ? IGNORING : SEARCHING);
+}
+
+static HgSlice append_to_start(Connection *connection, HgSlice bytes)
+{
+    if (!connection->start)
+        connection->start = g_byte_array_new();
+    hg_bytes_append(connection->start, bytes);
+    return hg_slice_of_array(connection->start);
+}
+
+static void read_opening(Connection *connection, int side, HgSlice bytes)
+{
+    if (side != connection->peers.client) {
+        observe(connection);
+        feed(connection, side, bytes);
+        return;
+    }
+    HgSlice start = append_to_start(connection, bytes);
+    HgProxyHeader header = {0};
+    HgProxyHeaderResult result = hg_proxy_header_parse(start, &header);
+    if (result == HG_PROXY_HEADER_PARTIAL)
+        return;
+    if (result == HG_PROXY_HEADER_BAD) {
+        note_problem(connection, false, header.problem);
+        leave(connection, IGNORING);
+        return;
+    }
+    if (result == HG_PROXY_HEADER_FOUND) {
+        connection->proxied = header.has_addresses;
+        if (header.has_addresses)
+            connection->peers.ends[side] = header.source;
+        start = hg_slice_after(start, header.size);
+    }
+    G_GNUC_UNUSED g_autoptr(GByteArray) owner = g_steal_pointer(&connection->start);
+    observe(connection);
+    feed(connection, side, start);
+}
+
+/* Empties the ledger, because the capture may lack a write. Calls that were judged against the tables as they
+ * were before that write would give false findings; now they pass as `unchecked`. */
+static void forget(Connection *connection)
+{
+    if (is_metastore(connection))
+        hg_engine_forget(connection->replay->engine);
+}
+
+/* The server has finished any call that was in a gap. Empties the ledger once more, since reads on other
+ * connections may have refilled it with tables from before that call's write. */
+static void settle_hidden_write(Connection *connection)
+{
+    if (connection->may_hide_write)
+        forget(connection);
+    connection->may_hide_write = false;
+}
+
+static bool try_to_resume(Connection *connection, int side, HgSlice bytes)
+{
+    HgEnvelope envelope = connection->wire ? hg_wire_dialect(connection->wire).envelope : HG_ENVELOPE_UNKNOWN;
+    if (!hg_wire_looks_like_call(envelope, bytes))
+        return false;
+    connection->peers.client = side;
+    settle_hidden_write(connection);
+    observe(connection);
+    feed(connection, side, bytes);
+    return true;
+}
+
+/* Looks for the next call. A client waits for each reply, so a call begins at the start of a segment. A
+ * framed call's four bytes of length may come in a segment of their own, and are kept to try with the next
+ * one. */
+static void search(Connection *connection, int side, HgSlice bytes)
+{
+    bool may_be_call = connection->peers.client == side || connection->peers.client == HG_SIDE_UNKNOWN;
+    g_autoptr(GByteArray) length = g_steal_pointer(&connection->start);
+    if (may_be_call && length) {
+        hg_bytes_append(length, bytes);
+        if (try_to_resume(connection, side, hg_slice_of_array(length))) {
+            connection->traffic.skipped_bytes -= FRAME_LENGTH_SIZE;
+            return;
+        }
+    }
+    if (may_be_call && try_to_resume(connection, side, bytes))
+        return;
+    if (may_be_call && bytes.len == FRAME_LENGTH_SIZE)
+        append_to_start(connection, bytes);
+    bool is_first = connection->traffic.calls == 0 && connection->traffic.skipped_bytes == 0;
+    if (is_first && bytes.len > FRAME_LENGTH_SIZE && hg_slice_has_prefix(bytes, TLS_DATA_RECORD)) {
+        note_problem(connection, true, "the client speaks TLS");
+        leave(connection, IGNORING);
+        return;
+    }
+    connection->traffic.skipped_bytes += bytes.len;
+    /* Skipped bytes from the client may be a write, and the server's next bytes its reply. On a connection
+     * that has never shown a call this holds only once, or it would empty the ledger again and again. */
+    if (side == server_side(connection))
+        settle_hidden_write(connection);
+    else if (is_first || connection->traffic.calls > 0)
+        connection->may_hide_write = true;
+}
+
+static void take_bytes(void *data, int side, HgSlice bytes)
+{
+    Connection *connection = data;
+    if (connection->state == OPENING)
+        read_opening(connection, side, bytes);
+    else if (connection->state == OBSERVING)
+        feed(connection, side, bytes);
+    else if (connection->state == SEARCHING)
+        search(connection, side, bytes);
+}
+
+static bool is_gap_in_call(const Connection *connection, int side)
+{
+    const HgObserver *observer = connection->observer;
+    return side != server_side(connection) ||
+           (observer && !hg_wire_at_rest(hg_observer_wire(observer), HG_TO_SERVER));
+}
+
+static bool gap_may_hide_write(void *data, int side)
+{
+    const Connection *connection = data;
+    return connection->state != IGNORING && is_metastore(connection) &&
+           (is_gap_in_call(connection, side) || connection->may_hide_write ||
+            (connection->observer && hg_observer_is_writing(connection->observer)));
+}
+
+static void take_gap(void *data, int side, uint64_t size)
+{
+    Connection *connection = data;
+    if (connection->state == IGNORING)
+        return;
+    connection->traffic.gaps++;
+    connection->traffic.missing_bytes += size;
+    bool in_call = is_gap_in_call(connection, side);
+    bool in_doubt = gap_may_hide_write(connection, side);
+    /* Ending the observer judges its unanswered write, whose time is unknown. The ledger is emptied before,
+     * so that it is not judged against later states, and after, so that later calls are not judged against
+     * it. */
+    if (in_doubt)
+        forget(connection);
+    leave(connection, SEARCHING);
+    if (in_doubt)
+        forget(connection);
+    connection->may_hide_write = in_call;
+}
+
+static void take_note(void *data, HgSlice text)
+{
+    Connection *connection = data;
+    g_auto(HgNote) note = {0};
+    hg_note_parse(text, &note);
+    if (!connection->peers.by_guard)
+        return;
+    if (note.too_new) {
+        connection->replay->tally.too_new |= is_metastore(connection);
+        leave(connection, IGNORING);
+        return;
+    }
+    if (note.fresh)
+        forget(connection);
+
+    HgCaller *caller = caller_of(connection);
+    caller->connection = note.connection;
+    if (!caller->user && connection->state != OBSERVING)
+        caller->user = g_steal_pointer(&note.known_user);
+    if (!caller->certificate && note.certificate) {
+        HgSlice subject = hg_slice_of_bytes(note.certificate);
+        caller->certificate = g_strndup(subject.data, subject.len);
+    }
+    g_clear_pointer(&connection->user, g_bytes_unref);
+    connection->user = g_steal_pointer(&note.user);
+    if (connection->observer)
+        hg_observer_set_user(connection->observer, connection->user);
+    if (connection->observer && note.verdict != HG_VERDICT_PASS)
+        hg_observer_set_enforced(connection->observer, note.verdict);
+
+    if (note.unreadable) {
+        note_problem(connection, note.opaque,
+                     note.opaque ? "the guard could not decrypt it either, and stored none of it"
+                                 : "the guard could not parse it either, and stored it only that far");
+        leave(connection, IGNORING);
+    }
+}
+
+static void take_hang_up(void *data, int side)
+{
+    Connection *connection = data;
+    if (side == server_side(connection))
+        leave(connection, IGNORING);
+    else if (connection->observer)
+        hg_observer_client_gone(connection->observer);
+}
+
+/* The server keeps its address, since its port is known as a metastore's. */
+static void take_address(void *data, int side, const HgAddress *address)
+{
+    Connection *connection = data;
+    if (side == server_side(connection) || connection->proxied)
+        return;
+    connection->peers.ends[side] = *address;
+    if (connection->caller)
+        connection->caller->address = *address;
+}
+
+static void *open_connection(void *data, const HgTcpPeers *peers)
+{
+    Replay *replay = data;
+    Connection *connection = g_new(Connection, 1);
+    *connection = (Connection){replay, *peers, peers->from_start ? OPENING : SEARCHING,
+                               .traffic = {.connections = 1, .joined_late = !peers->from_start}};
+
+    uint16_t port = replay->setup.port;
+    if (port && peers->client == HG_SIDE_UNKNOWN && peers->ends[0].port != peers->ends[1].port)
+        connection->peers.client = peers->ends[0].port == port;
+    if (port && server_port(connection) != port)
+        connection->state = IGNORING;
+    else if (peers->by_guard)
+        replay->tally.is_metastore[server_port(connection)] = true;
+    return connection;
+}
+
+static void close_connection(void *data)
+{
+    Connection *connection = data;
+    leave(connection, IGNORING);
+    settle_hidden_write(connection);
+    hg_tally_add(&connection->replay->tally, server_port(connection), &connection->traffic,
+                 connection->problem);
+    g_clear_pointer(&connection->resending, hg_client_free);
+    g_clear_pointer(&connection->wire, hg_wire_free);
+    g_clear_pointer(&connection->caller, hg_caller_unref);
+    g_clear_pointer(&connection->user, g_bytes_unref);
+    g_free(connection->problem);
+    g_free(connection);
+}
+
+/* A capture's clock can step back, and the rules' deadlines must not. */
+static void tick(void *data, int64_t time)
+{
+    Replay *replay = data;
+    replay->now.wall = time / 1000;
+    replay->now.steady = MAX(replay->now.steady, replay->now.wall);
+    hg_engine_advance(replay->engine, replay->now);
+}
+
+static const HgTcpHooks HOOKS = {
+    .tick = tick,
+    .open = open_connection,
+    .bytes = take_bytes,
+    .gap = take_gap,
+    .note = take_note,
+    .hang_up = take_hang_up,
+    .close = close_connection,
+    .readdress = take_address,
+};
 
 static void take_record(const HgRecord *record, void *data)
 {
-    Run *run = data;
-    run->jumps += is_jump(record);
+    Replay *replay = data;
+    replay->tally.jumps += record->rule == HG_RULE_UNCHECKED && record->outcome == HG_OUTCOME_APPLIED &&
+                           record->stored_location.data && record->sent_location.data &&
+                           !hg_slice_equal(record->stored_location, record->sent_location);
     HgRecord shown = *record;
     /* A touch of a table that an unseen write has changed seems to bring those changes itself. */
-    if (record->rule == HG_RULE_ACCESS_TIME && hg_follower_may_lack_write(run->follower)) {
+    if (record->rule == HG_RULE_ACCESS_TIME && hg_tcp_foresees_gap(replay->tcp, gap_may_hide_write)) {
         shown.verdict = HG_VERDICT_PASS;
         shown.rule = HG_RULE_UNCHECKED;
         shown.reason =
             HG_LITERAL("A gap in the capture may hide a write that changed the table before this call.");
     }
-    hg_report_add(&shown, run->report);
+    hg_report_add(&shown, replay->report);
 }
 
-static void take_packet(Run *run, const HgPacket *packet)
+static void take_packet(Replay *replay, const HgPacket *packet)
 {
-    if (packet->frame.len < packet->length) {
-        run->cut_packets++;
-        run->snap_length = packet->frame.len;
-    }
+    HgTally *tally = &replay->tally;
     HgSegment segment;
     HgSkip skip = hg_segment_parse(packet->link, packet->frame, packet->length, &segment);
-    if (skip == HG_SKIP_LINK)
-        run->unknown_link = packet->link;
-    if (skip != HG_SKIP_NONE) {
-        run->skipped[skip]++;
-        return;
+    tally->packets++;
+    tally->skipped[skip]++;
+    if (packet->frame.len < packet->length) {
+        tally->cut_packets++;
+        tally->snap_length = packet->frame.len;
     }
+    if (skip == HG_SKIP_LINK)
+        tally->unknown_link = packet->link;
+    if (skip != HG_SKIP_NONE)
+        return;
     segment.time = packet->time;
     segment.origin = packet->origin;
-    run->segments++;
-    uint16_t port = run->setup->port;
-    if (!port || segment.source.port == port || segment.destination.port == port)
-        hg_follower_add(run->follower, &segment);
+    if (!tally->port || segment.source.port == tally->port || segment.destination.port == tally->port)
+        hg_tcp_add(replay->tcp, &segment);
     else
-        run->other_ports++;
+        tally->other_ports++;
 }
 
-static uint64_t skipped_packets(const Run *run)
+static void show_progress(Replay *replay, const HgMerge *packets)
 {
-    return run->packets - run->segments + run->other_ports;
-}
-
-static bool read_packets(Run *run, HgMerge *packets, GError **error)
-{
-    const HgReplaySetup *setup = run->setup;
-    GError *failure = NULL;
-    for (const HgPacket *packet; (packet = hg_merge_next(packets, &failure));) {
-        take_packet(run, packet);
-        if (++run->packets % PACKETS_PER_PROGRESS == 0 && setup->progress)
-            setup->progress(run->packets, hg_merge_progress(packets), setup->data);
-        if (setup->resend && hg_resender_failure(setup->resend))
-            break;
-    }
-    if (failure)
-        g_propagate_error(error, failure);
-    return !failure;
-}
-
-static void add_counts(const Run *run, const HgMerge *packets, HgSummary *summary)
-{
-    hg_summary_count(summary, "packets", run->packets);
-    hg_summary_count(summary, "skipped packets", skipped_packets(run));
-    hg_summary_count(summary, "repeated packets", run->repeats.segments);
-    hg_summary_count(summary, "connections", run->traffic.connections);
-    hg_summary_count(summary, "joined late", run->traffic.joined_late);
-    hg_summary_count(summary, "calls", run->traffic.calls);
-    hg_summary_count(summary, "gaps", run->traffic.gaps);
-    hg_summary_count(summary, "short packets", run->cut_packets);
-    hg_summary_count(summary, "cut-off files", hg_merge_cut_off(packets)->len);
-    hg_summary_count(summary, "unreadable connections", run->traffic.unreadable);
-    hg_summary_count(summary, "encrypted connections", run->traffic.encrypted);
-    if (run->setup->resend) {
-        HgResendCounts counts = hg_resender_counts(run->setup->resend);
-        hg_summary_count(summary, "calls sent", counts.sent);
-        hg_summary_count(summary, "calls withheld", counts.withheld);
-        hg_summary_count(summary, "differences", counts.differences);
-    }
-}
-
-static void name_what_was_skipped(const Run *run, HgNotes *warnings)
-{
-    g_autoptr(GString) kinds = g_string_new(NULL);
-    for (HgSkip skip = HG_SKIP_NONE; skip < HG_SKIP_COUNT; skip++) {
-        if (run->skipped[skip] == 0)
-            continue;
-        g_string_append_printf(kinds, ", %" PRIu64 " %s", run->skipped[skip], hg_skip_name(skip));
-        if (skip == HG_SKIP_LINK)
-            g_string_append_printf(kinds, " %d or another that cannot be read", run->unknown_link);
-    }
-    if (run->other_ports > 0)
-        g_string_append_printf(kinds, ", %" PRIu64 " TCP on other ports", run->other_ports);
-    if (kinds->len > 0)
-        hg_notes_add(warnings, "Skipped packets:%s.", kinds->str + 1);
-
-    uint64_t others = hg_ports_total(run->ports, false).connections;
-    g_autofree char *ports = hg_ports_list(run->ports, false);
-    if (ports)
-        hg_notes_add(warnings, "Skipped %" PRIu64 " connection%s to ports that got no metastore's call: %s.",
-                     others, hg_plural(others), ports);
-}
-
-static void warn_of_clocks(const Run *run, const HgMerge *packets, HgNotes *warnings)
-{
-    const GPtrArray *corrections = hg_merge_corrections(packets);
-    for (guint i = 0; i < corrections->len; i++)
-        hg_notes_add(warnings, "%s", (const char *)corrections->pdata[i]);
-    if (run->repeats.lag > HARMLESS_LAG_NANOSECONDS)
-        hg_notes_add(warnings,
-                     "Connections were captured twice, up to %.3f s apart. Each counts once, but calls on "
-                     "different ones may be out of order. Give each host's capture as a file of its own, so "
-                     "that their clocks can be aligned.",
-                     (double)run->repeats.lag / 1e9);
-}
-
-static void add_warnings(const Run *run, const HgMerge *packets, HgNotes *warnings)
-{
-    const HgTraffic *traffic = &run->traffic;
-    const GPtrArray *cut_off = hg_merge_cut_off(packets);
-    for (guint i = 0; i < cut_off->len; i++)
-        hg_notes_add(warnings, "The last packet of %s is cut off.", (const char *)cut_off->pdata[i]);
-    if (run->cut_packets > 0)
-        hg_notes_add(warnings,
-                     "A snap length of %zu bytes cut %" PRIu64 " packet%s short. Capture with -s 0.",
-                     run->snap_length, run->cut_packets, hg_plural(run->cut_packets));
-    if (traffic->gaps > 0)
-        hg_notes_add(warnings,
-                     "The capture lacks %" PRIu64 " bytes in %" PRIu64 " gap%s. The calls in a gap are not "
-                     "judged, and alters that follow one may be unchecked.",
-                     traffic->missing_bytes, traffic->gaps, hg_plural(traffic->gaps));
-    if (traffic->skipped_bytes > 0)
-        hg_notes_add(warnings, "%" PRIu64 " bytes were skipped, since the start of their call is missing.",
-                     traffic->skipped_bytes);
-    if (run->jumps > 0)
-        hg_notes_add(
-            warnings,
-            "%" PRIu64 " unchecked alter%s moved a table to a pointer of unknown descent. Either the "
-            "capture lacks commits, or the table went back by more than ledger-states. To tell which, "
-            "pipe --format json into hms-guard history.",
-            run->jumps, hg_plural(run->jumps));
-    if (traffic->unreadable > 0)
-        hg_notes_add(warnings, "%" PRIu64 " connection%s could not be read to the end. On the first, %s.",
-                     traffic->unreadable, hg_plural(traffic->unreadable),
-                     hg_ports_problem(run->ports, true, false));
-    g_autofree char *ports = hg_ports_list(run->ports, true);
-    if (ports && strchr(ports, ','))
-        hg_notes_add(warnings, "The ports %s were judged as one metastore. Choose one with --port.", ports);
-}
-
-static char *explain_encryption(const Run *run, bool marked)
-{
-    uint64_t count = hg_ports_total(run->ports, marked).encrypted;
-    return g_strdup_printf("%s%" PRIu64 " connection%s encrypted, and cannot be judged. On the first, %s. "
-                           "For TLS, let a guard end it, and record with serve --capture.",
-                           marked ? "" : "no metastore traffic could be read: ", count,
-                           count == 1 ? " is" : "s are", hg_ports_problem(run->ports, marked, true));
-}
-
-static char *explain_no_calls(const Run *run)
-{
-    const char *problem = hg_ports_problem(run->ports, true, false);
-    if (run->packets == 0)
-        return g_strdup(
-            "no metastore traffic: the capture holds no packets. Check the interface and the filter.");
-    if (run->cut_packets > 0 &&
-        (run->segments == 0 || run->traffic.gaps + hg_ports_total(run->ports, false).gaps > 0))
-        return g_strdup_printf("no call could be read: a snap length of %zu bytes cut the packets short. "
-                               "Capture with -s 0.",
-                               run->snap_length);
-    if (run->segments == 0)
-        return g_strdup(
-            "no metastore traffic: the capture holds no TCP. Check the interface and the filter.");
-    if (problem)
-        return g_strdup_printf("no metastore traffic could be read: on the connection %s.", problem);
-    if (run->traffic.connections > 0)
-        return g_strdup(
-            "no metastore traffic: no connection to its port shows the start of a call. They were "
-            "idle, or encrypted by SASL before the capture began.");
-    if (run->setup->port)
-        return g_strdup_printf("no metastore traffic on port %u. Leave out --port to have it found.",
-                               run->setup->port);
-    if (hg_ports_total(run->ports, false).encrypted > 0)
-        return explain_encryption(run, false);
-    g_autofree char *ports = hg_ports_list(run->ports, false);
-    return g_strdup_printf(
-        "no metastore traffic: no connection carries a metastore's calls (ports seen: %s). "
-        "Check the interface and the filter, or name the port with --port.",
-        ports ? ports : "none");
-}
-
-/* Why a run that found nothing must not count as a pass, or NULL. */
-static char *explain_failure(const Run *run)
-{
-    const GError *failure = run->setup->resend ? hg_resender_failure(run->setup->resend) : NULL;
-    if (failure)
-        return g_strdup(failure->message);
-    if (run->traffic.too_new > 0)
-        return g_strdup("a later hms-guard wrote a capture, in a format that version " HG_VERSION
-                        " cannot read. Use the one that wrote it, or a later one.");
-    if (run->traffic.encrypted > 0)
-        return explain_encryption(run, true);
-    if (run->traffic.calls == 0)
-        return explain_no_calls(run);
-    if (run->traffic.replies == 0)
-        return g_strdup_printf(
-            "the capture has calls but no whole reply, and a call is judged at its reply. %s",
-            run->cut_packets ? "Capture with -s 0."
-                             : "Capture both directions: filter by port, not by dst port.");
-    return NULL;
+    if (replay->tally.packets % PACKETS_PER_PROGRESS != 0 || g_get_monotonic_time() < replay->progress_due)
+        return;
+    replay->progress_due = g_get_monotonic_time() + PROGRESS_INTERVAL;
+    double share = hg_merge_progress(packets);
+    if (share >= 0)
+        g_printerr("%.0f%%, ", share * 100);
+    g_printerr("%" PRIu64 " packets" ERASE_LINE "\r", replay->tally.packets);
+    /* This waits in the buffer, and so wipes the progress just before the report's next line. */
+    if (isatty(STDOUT_FILENO))
+        (void)fputs(ERASE_LINE, stdout);
 }
 
 bool hg_replay(HgMerge *packets, const HgReplaySetup *setup, HgReport *report, GError **error)
 {
-    HgBudget budget = setup->budget;
-    g_autoptr(HgPorts) ports = hg_ports_new();
-    Run run = {.setup = setup, .report = report, .ports = ports};
+    Replay replay = {.setup = *setup, .report = report};
     g_autoptr(HgEngine) engine =
-        hg_engine_new(setup->policy, true, &(HgEngineHooks){.record = take_record, .data = &run});
-    run.follower = hg_follower_new(&(HgFollowerSetup){
-        .engine = engine, .budget = &budget, .ports = ports, .port = setup->port, .resend = setup->resend});
+        hg_engine_new(setup->policy, true, &(HgEngineHooks){.record = take_record, .data = &replay});
+    replay.engine = engine;
+    replay.tcp = hg_tcp_new(&HOOKS, &replay);
+    hg_tally_init(&replay.tally, setup->port);
 
-    g_autoptr(GError) unreadable = NULL;
-    bool readable = read_packets(&run, packets, &unreadable);
-    run.repeats = hg_follower_finish(run.follower);
-    run.traffic = hg_ports_total(ports, true);
+    g_autoptr(GError) failure = NULL;
+    for (const HgPacket *packet; !replay.resend_failure && (packet = hg_merge_next(packets, &failure));) {
+        take_packet(&replay, packet);
+        if (setup->shows_progress)
+            show_progress(&replay, packets);
+    }
+    replay.tally.repeats = hg_tcp_finish(replay.tcp);
+    replay.tally.cut_files = hg_merge_cut_off(packets);
+    if (replay.progress_due)
+        g_printerr(ERASE_LINE);
+
     HgSummary *summary = hg_report_summary(report);
-    add_counts(&run, packets, summary);
-    name_what_was_skipped(&run, &summary->warnings);
-    warn_of_clocks(&run, packets, &summary->warnings);
-    add_warnings(&run, packets, &summary->warnings);
-
-    g_autofree char *failure = readable ? explain_failure(&run) : g_strdup(unreadable->message);
-    if (!failure)
+    g_autofree char *doubt = hg_tally_finish(&replay.tally, summary);
+    if (setup->resend)
+        hg_resender_count(setup->resend);
+    g_autoptr(GError) resend_failure = replay.resend_failure;
+    const GError *first = failure ? failure : resend_failure;
+    const char *problem = first ? first->message : doubt;
+    if (!problem)
         return true;
-    hg_notes_add(&summary->errors, "%s", failure);
-    g_set_error_literal(error, HG_REPLAY_ERROR, 0, failure);
+    hg_notes_add(&summary->errors, "%s", problem);
+    g_set_error_literal(error, HG_REPLAY_ERROR, 0, problem);
     return false;
 }

@@ -1,4 +1,5 @@
-/* One run of `replay`: from the captures' packets to the report's records and summary. */
+/* Takes the connections of captures through the rules, and into a report. It finds out which end is a
+ * metastore, and picks a connection up at its next call after a late start or a gap. */
 #pragma once
 
 #include "replay/merge.h"
@@ -9,11 +10,9 @@
 typedef struct {
     HgPolicy *policy;
     HgBudget budget;
-    uint16_t port;      /* the metastore's, or 0 to find it */
-    HgResender *resend; /* may be NULL */
-    /* Called every few packets, with hg_merge_progress; may be NULL. */
-    void (*progress)(uint64_t packets, double share, void *data);
-    void *data;
+    uint16_t port;       /* the metastore's, or 0 to find it */
+    HgResender *resend;  /* may be NULL */
+    bool shows_progress; /* on standard error, which is a terminal */
 } HgReplaySetup;
 
 /* Reads all of `packets` into `report`. Returns false if the job could not be done, or not all of it; the

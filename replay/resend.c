@@ -1,10 +1,7 @@
 #include "replay/resend.h"
 
-#include "audit/json.h"
-#include "base/endpoint.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "net/client.h"
 #include "replay/source.h"
 #include "thrift/hive/reply.h"
 #include "thrift/value.h"
@@ -23,72 +20,51 @@ struct HgResender {
     char *name;
     HgReport *report;
     GHashTable *locks; /* from a captured lock's id, encoded, to the id that this server gave it */
-    HgResendCounts counts;
+    uint64_t sent;
+    uint64_t withheld;
+    uint64_t differences;
     bool has_answered;
-    GError *failure;
 };
 
-struct HgResendLine {
-    HgResender *resender;
-    HgClient *client;
-};
-
-static bool connect_client(const HgResender *resender, HgClient *client, GError **error)
+static bool connect_client(const HgResender *resender, HgClient **client, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    hg_client_connect(client);
-    if (!hg_client_wait(client, &cause))
+    if (!*client)
+        *client = hg_client_new_blocking(resender->host, &dial_options, limits);
+    hg_client_connect(*client);
+    if (!hg_client_wait(*client, &cause))
         g_set_error(error, HG_REPLAY_ERROR, 0,
                     "cannot connect to %s: %s. Is the server of --against running?", resender->name,
                     cause->message);
     return !cause;
 }
 
-HgResender *hg_resender_new(const char *host, uint16_t port, HgReport *report, GError **error)
+HgResender *hg_resender_new(const HgEndpoint *server, HgReport *report, GError **error)
 {
     g_autoptr(HgResender) resender = g_new0(HgResender, 1);
-    resender->host = hg_host_new(host, port);
-    resender->name = hg_endpoint_text(&(HgEndpoint){(char *)host, port});
+    resender->host = hg_host_new(server->host, server->port);
+    resender->name = hg_endpoint_text(server);
     resender->report = report;
     resender->locks = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref,
                                             (GDestroyNotify)g_bytes_unref);
-    g_autoptr(HgClient) trial = hg_client_new_blocking(resender->host, &dial_options, limits);
-    return connect_client(resender, trial, error) ? g_steal_pointer(&resender) : NULL;
+    g_autoptr(HgClient) trial = NULL;
+    return connect_client(resender, &trial, error) ? g_steal_pointer(&resender) : NULL;
 }
 
 void hg_resender_free(HgResender *resender)
 {
-    if (!resender)
-        return;
-    g_clear_error(&resender->failure);
     g_hash_table_unref(resender->locks);
     g_free(resender->name);
     hg_host_unref(resender->host);
     g_free(resender);
 }
 
-const GError *hg_resender_failure(const HgResender *resender)
+void hg_resender_count(const HgResender *resender)
 {
-    return resender->failure;
-}
-
-HgResendCounts hg_resender_counts(const HgResender *resender)
-{
-    return resender->counts;
-}
-
-HgResendLine *hg_resend_line_new(HgResender *resender)
-{
-    HgResendLine *line = g_new0(HgResendLine, 1);
-    line->resender = resender;
-    line->client = hg_client_new_blocking(resender->host, &dial_options, limits);
-    return line;
-}
-
-void hg_resend_line_free(HgResendLine *line)
-{
-    hg_client_free(line->client);
-    g_free(line);
+    HgSummary *summary = hg_report_summary(resender->report);
+    hg_summary_count(summary, "calls sent", resender->sent);
+    hg_summary_count(summary, "calls withheld", resender->withheld);
+    hg_summary_count(summary, "differences", resender->differences);
 }
 
 /* The encoded id in a lock's reply (`field` 0), or in the request of a call on that lock (`field` 1). */
@@ -154,17 +130,16 @@ static void report_difference(HgResender *resender, const HgCapturedCall *captur
 {
     const HgMessage *call = captured->call;
     char source[HG_ADDRESS_TEXT_MAX];
-    g_autoptr(GString) time = g_string_new(NULL);
-    hg_time_append(time, captured->time);
     g_autofree char *method = hg_text_printable(hg_header_name(&call->header));
     g_autofree char *name = call->names && call->names->len ? hg_name_printable(call->names->pdata[0]) : NULL;
     g_autofree char *then = describe_outcome(captured->reply);
-    resender->counts.differences++;
-    hg_report_difference(resender->report, "%s %s%s%s from %s: captured %s, now %s", time->str, method,
-                         name ? " on " : "", name ? name : "",
+    resender->differences++;
+    hg_report_difference(resender->report, "%s %s%s%s from %s: captured %s, now %s",
+                         hg_time_text(captured->time).text, method, name ? " on " : "", name ? name : "",
                          hg_address_text(&captured->caller->address, source), then, now);
 }
 
+/* Calls that are too big to hold, calls with credentials, and one-way calls such as shutdown. */
 static bool is_withheld(const HgCapturedCall *captured)
 {
     const HgHeader *header = &captured->call->header;
@@ -172,50 +147,42 @@ static bool is_withheld(const HgCapturedCall *captured)
            (header->type == HG_MESSAGE_ONEWAY && !captured->reply);
 }
 
-static HgEnvelope envelope_of(const HgCapturedCall *captured)
-{
-    return captured->framed ? HG_ENVELOPE_FRAMED : HG_ENVELOPE_NONE;
-}
-
-static void note_silence(HgResender *resender, const HgCapturedCall *captured, const char *cause)
+static void note_silence(HgResender *resender, const HgCapturedCall *captured, const char *cause,
+                         GError **error)
 {
     if (!resender->has_answered) {
-        HgDialect dialect = {envelope_of(captured), captured->call->header.protocol};
-        g_set_error(
-            &resender->failure, HG_REPLAY_ERROR, 0,
-            "%s did not answer the first call: %s. The server of --against must speak %s, without TLS, "
-            "SASL or HTTP.",
-            resender->name, cause, hg_dialect_name(dialect));
+        g_set_error(error, HG_REPLAY_ERROR, 0,
+                    "%s did not answer the first call: %s. The server of --against must speak %s, without "
+                    "TLS, SASL or HTTP.",
+                    resender->name, cause,
+                    hg_dialect_name((HgDialect){captured->envelope, captured->call->header.protocol}));
     } else if (captured->reply) {
         g_autofree char *now = g_strdup_printf("no reply (%s)", cause);
         report_difference(resender, captured, now);
     }
 }
 
-void hg_resend(HgResendLine *line, const HgCapturedCall *captured)
+void hg_resend(HgResender *resender, HgClient **client, const HgCapturedCall *captured, GError **error)
 {
-    HgResender *resender = line->resender;
-    if (resender->failure)
-        return;
     if (is_withheld(captured)) {
-        resender->counts.withheld++;
+        resender->withheld++;
         return;
     }
-    if (!connect_client(resender, line->client, &resender->failure))
+    if (!connect_client(resender, client, error))
         return;
 
     g_autoptr(GBytes) call = translate(resender, captured->call);
-    g_autoptr(GError) error = NULL;
-    resender->counts.sent++;
-    hg_client_call(line->client, envelope_of(captured), hg_slice_of_bytes(call));
-    if (!hg_client_wait(line->client, &error)) {
-        note_silence(resender, captured, error->message);
+    g_autoptr(GError) silence = NULL;
+    resender->sent++;
+    hg_client_call(*client, captured->envelope, hg_slice_of_bytes(call));
+    if (!hg_client_wait(*client, &silence)) {
+        note_silence(resender, captured, silence->message, error);
         return;
     }
     resender->has_answered = true;
     if (!captured->reply)
         return;
-    const HgMessage *reply = hg_client_reply(line->client);
+    const HgMessage *reply = hg_client_reply(*client);
     if (captured->call->header.method->kind == HG_METHOD_LOCK)
         remember_lock(resender, captured->reply, reply);
     if (outcome_of(reply) != outcome_of(captured->reply)) {

@@ -1,13 +1,13 @@
 #include "replay/source.h"
 
 #include "base/text.h"
-#include "replay/unpacker.h"
 
+#include <archive.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
+#define CHUNK_SIZE (64 * 1024)
 #define LONGEST_RECORD ((uint32_t)16 * 1024 * 1024)
 #define USUAL_SNAP_LENGTH ((uint32_t)256 * 1024)
 #define NANOSECONDS 1000000000
@@ -55,20 +55,74 @@ G_DEFINE_QUARK(hg_replay_error_quark, hg_replay_error)
 
 struct HgSource {
     char *name;
-    int64_t size;
-    HgUnpacker *input;
+    const char *problem; /* why the rest cannot be read, once the bytes before it have been */
+    bool cut_off;
+
+    /* The file goes through zlib, then libarchive; each passes on what it does not know. libarchive could
+     * read gzip too, but it ignores the checksum, and loses the last 64 KiB of a file that is cut off. */
+    gzFile file;
+    bool file_ended;
+    char chunk[CHUNK_SIZE];
+    struct archive *archive;
+    bool archive_ended;
+    GByteArray *unpacked;
+    size_t taken; /* of those bytes */
+
     const PcapVariant *pcap; /* NULL for pcapng */
     bool big_endian;
     GArray *interfaces; /* of the present section; a pcap file has one */
     bool lacks_interface;
     bool overlong; /* a packet had more bytes in the file than on the wire */
     int64_t time;  /* of the last packet */
-    const char *problem;
 };
 
 char *hg_source_name(const char *path)
 {
     return g_str_equal(path, "-") ? g_strdup("standard input") : hg_printable(path);
+}
+
+/* An error counts as the file's end, so that libarchive hands out what came before it. */
+static la_ssize_t read_chunk(G_GNUC_UNUSED struct archive *archive, void *data, const void **chunk)
+{
+    HgSource *source = data;
+    *chunk = source->chunk;
+    int count = source->file_ended ? 0 : gzread(source->file, source->chunk, CHUNK_SIZE);
+    if (count > 0 || source->file_ended)
+        return count;
+    int cause = errno;
+    int code = Z_OK;
+    gzerror(source->file, &code);
+    source->file_ended = true;
+    source->cut_off = code == Z_BUF_ERROR;
+    if (count < 0)
+        source->problem = code == Z_ERRNO ? g_strerror(cause) : "its gzip data is damaged";
+    return 0;
+}
+
+static bool check_archive(HgSource *source, int status)
+{
+    bool failed = status != ARCHIVE_OK && status != ARCHIVE_EOF;
+    if (failed && source->file_ended)
+        source->cut_off = true;
+    else if (failed)
+        source->problem = "its xz or zstd data is damaged";
+    source->archive_ended = status != ARCHIVE_OK;
+    return status == ARCHIVE_OK;
+}
+
+/* The next `size` bytes, or fewer where the data end. They are valid until the next peek. */
+static HgSlice peek(HgSource *source, size_t size)
+{
+    while (source->unpacked->len - source->taken < size && !source->archive_ended) {
+        g_byte_array_remove_range(source->unpacked, 0, (guint)source->taken);
+        source->taken = 0;
+        const void *bytes = NULL;
+        size_t count = 0;
+        la_int64_t offset = 0;
+        if (check_archive(source, archive_read_data_block(source->archive, &bytes, &count, &offset)))
+            g_byte_array_append(source->unpacked, bytes, (guint)count);
+    }
+    return hg_slice_up_to(hg_slice_after(hg_slice_of_array(source->unpacked), source->taken), size);
 }
 
 static uint64_t number_at(const HgSource *source, HgSlice bytes, size_t at, size_t size)
@@ -93,21 +147,20 @@ static bool read_magic(HgSource *source, HgSlice bytes, size_t at, uint32_t magi
     return word_at(source, bytes, at) == magic;
 }
 
-static HgRead damaged(HgSource *source, const char *problem)
+static bool damaged(HgSource *source, const char *problem)
 {
     source->problem = problem;
-    return HG_READ_ERROR;
+    return false;
 }
 
 /* The data ended `left` bytes into a record. Either the file was cut off there, or a damaged length points
  * past its end, which shows if the length contradicts the rest of the record. */
-static HgRead ended(HgSource *source, size_t left, bool contradicts)
+static bool ended(HgSource *source, size_t left, bool contradicts)
 {
-    if (hg_unpacker_problem(source->input))
-        return damaged(source, hg_unpacker_problem(source->input));
-    if (left == 0)
-        return hg_unpacker_is_cut_off(source->input) ? HG_READ_CUT_OFF : HG_READ_END;
-    return contradicts || source->overlong ? damaged(source, BAD_LENGTH) : HG_READ_CUT_OFF;
+    if (left > 0 && !source->problem && (contradicts || source->overlong))
+        return damaged(source, BAD_LENGTH);
+    source->cut_off = source->cut_off || left > 0;
+    return false;
 }
 
 static int64_t time_of(const Interface *interface, uint64_t ticks)
@@ -118,11 +171,11 @@ static int64_t time_of(const Interface *interface, uint64_t ticks)
            (int64_t)((double)(ticks % interface->ticks_per_second) * tick);
 }
 
-static HgRead read_pcap_record(HgSource *source, HgPacket *packet)
+static bool read_pcap_record(HgSource *source, HgPacket *packet)
 {
     const Interface *interface = &g_array_index(source->interfaces, Interface, 0);
     size_t header_size = source->pcap->record_header_size;
-    HgSlice record = hg_unpacker_peek(source->input, header_size);
+    HgSlice record = peek(source, header_size);
     if (record.len < header_size)
         return ended(source, record.len, false);
     uint32_t captured = word_at(source, record, 8);
@@ -130,16 +183,16 @@ static HgRead read_pcap_record(HgSource *source, HgPacket *packet)
     if (captured > CLAMP(interface->snap_length, USUAL_SNAP_LENGTH, LONGEST_RECORD))
         return damaged(source, BAD_LENGTH);
     source->overlong = source->overlong || captured > length;
-    record = hg_unpacker_peek(source->input, header_size + captured);
+    record = peek(source, header_size + captured);
     if (record.len < header_size + captured)
         return ended(source, record.len, false);
-    hg_unpacker_skip(source->input, record.len);
+    source->taken += record.len;
     uint64_t ticks = word_at(source, record, 0) * interface->ticks_per_second + word_at(source, record, 4);
     *packet = (HgPacket){.time = time_of(interface, ticks),
                          .link = interface->link,
                          .frame = hg_slice_after(record, header_size),
                          .length = length};
-    return HG_READ_PACKET;
+    return true;
 }
 
 /* Whether the block's real end is there: a last word that repeats its length. Packet bytes are skipped. */
@@ -159,10 +212,9 @@ static bool holds_its_end(const HgSource *source, HgSlice block)
     return false;
 }
 
-/* Returns HG_READ_PACKET for a whole block of any type. */
-static HgRead read_block(HgSource *source, uint32_t *type, HgSlice *body)
+static bool read_block(HgSource *source, uint32_t *type, HgSlice *body)
 {
-    HgSlice block = hg_unpacker_peek(source->input, BLOCK_HEADER_SIZE + WORD);
+    HgSlice block = peek(source, BLOCK_HEADER_SIZE + WORD);
     if (block.len < BLOCK_HEADER_SIZE + WORD)
         return ended(source, block.len, false);
     *type = word_at(source, block, 0);
@@ -171,14 +223,14 @@ static HgRead read_block(HgSource *source, uint32_t *type, HgSlice *body)
     uint32_t length = word_at(source, block, WORD);
     if (length < block.len || length % WORD != 0 || length > LONGEST_RECORD)
         return damaged(source, BAD_LENGTH);
-    block = hg_unpacker_peek(source->input, length);
+    block = peek(source, length);
     if (block.len < length)
         return ended(source, block.len, holds_its_end(source, block));
     if (word_at(source, block, length - WORD) != length)
         return damaged(source, BAD_LENGTH);
-    hg_unpacker_skip(source->input, length);
+    source->taken += length;
     *body = hg_slice_after(hg_slice_up_to(block, length - WORD), BLOCK_HEADER_SIZE);
-    return HG_READ_PACKET;
+    return true;
 }
 
 /* The option holds a power of ten, or with its top bit set, of two. Returns 0 if that is too large. */
@@ -215,7 +267,7 @@ static bool add_interface(HgSource *source, HgSlice body)
 }
 
 /* A simple packet block has only the length on the wire. It takes the time of the packet before it. */
-static HgRead read_packet_block(HgSource *source, uint32_t type, HgSlice body, HgPacket *packet)
+static bool read_packet_block(HgSource *source, uint32_t type, HgSlice body, HgPacket *packet)
 {
     bool simple = type == BLOCK_SIMPLE_PACKET;
     size_t header_size = simple ? WORD : PACKET_HEADER_SIZE;
@@ -239,15 +291,13 @@ static HgRead read_packet_block(HgSource *source, uint32_t type, HgSlice body, H
                          .origin = index,
                          .frame = {body.data + header_size, captured},
                          .length = length};
-    return HG_READ_PACKET;
+    return true;
 }
 
-static HgRead read_pcapng_packet(HgSource *source, HgPacket *packet)
+static bool read_pcapng_packet(HgSource *source, HgPacket *packet)
 {
     uint32_t type = 0;
-    HgSlice body = HG_NO_SLICE;
-    HgRead read;
-    while ((read = read_block(source, &type, &body)) == HG_READ_PACKET) {
+    for (HgSlice body = HG_NO_SLICE; read_block(source, &type, &body);) {
         if (type == BLOCK_PACKET || type == BLOCK_OLD_PACKET || type == BLOCK_SIMPLE_PACKET)
             return read_packet_block(source, type, body, packet);
         if (type == BLOCK_SECTION)
@@ -255,39 +305,22 @@ static HgRead read_pcapng_packet(HgSource *source, HgPacket *packet)
         if (type == BLOCK_INTERFACE && !add_interface(source, body))
             return damaged(source, "an interface's description is damaged");
     }
-    return read;
+    return false;
 }
 
-HgRead hg_source_next(HgSource *source, HgPacket *packet, GError **error)
+bool hg_source_next(HgSource *source, HgPacket *packet, GError **error)
 {
-    HgRead read = source->pcap ? read_pcap_record(source, packet) : read_pcapng_packet(source, packet);
-    if (read == HG_READ_ERROR) {
+    if (source->pcap ? read_pcap_record(source, packet) : read_pcapng_packet(source, packet))
+        return true;
+    if (source->problem)
         g_set_error(error, HG_REPLAY_ERROR, 0, "cannot read the rest of %s: %s.", source->name,
                     source->problem);
-    } else if (read == HG_READ_END && source->lacks_interface) {
+    else if (source->lacks_interface && !source->cut_off)
         g_set_error(error, HG_REPLAY_ERROR, 0,
                     "%s is a pcapng file with no interface, so it holds no packets. Check the command that "
                     "captured or filtered it.",
                     source->name);
-        return HG_READ_ERROR;
-    }
-    return read;
-}
-
-static bool open_file(HgSource *source, const char *path, GError **error)
-{
-    bool is_input = g_str_equal(path, "-");
-    int fd = is_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        int cause = errno;
-        g_set_error(error, HG_REPLAY_ERROR, 0, "cannot open %s: %s.%s", source->name, g_strerror(cause),
-                    cause == EACCES ? " A capture is often readable only by its owner." : "");
-        return false;
-    }
-    struct stat status;
-    source->size = !is_input && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : -1;
-    source->input = hg_unpacker_new(fd);
-    return true;
+    return false;
 }
 
 static bool read_pcap_header(HgSource *source, HgSlice header, GError **error)
@@ -296,7 +329,7 @@ static bool read_pcap_header(HgSource *source, HgSlice header, GError **error)
     Interface interface = {(uint16_t)word_at(source, header, 20), word_at(source, header, 16),
                            source->pcap->ticks_per_second, 0};
     g_array_append_val(source->interfaces, interface);
-    hg_unpacker_skip(source->input, header.len);
+    source->taken += header.len;
     if (hg_segment_reads_link(interface.link))
         return true;
     g_set_error(error, HG_REPLAY_ERROR, 0,
@@ -308,16 +341,13 @@ static bool read_pcap_header(HgSource *source, HgSlice header, GError **error)
 
 static bool read_format(HgSource *source, GError **error)
 {
-    HgSlice header = hg_unpacker_peek(source->input, PCAP_HEADER_SIZE);
-    if (header.len < PCAP_HEADER_SIZE && hg_unpacker_problem(source->input)) {
-        g_set_error(error, HG_REPLAY_ERROR, 0, "cannot read %s: %s.", source->name,
-                    hg_unpacker_problem(source->input));
+    HgSlice header = peek(source, PCAP_HEADER_SIZE);
+    if (header.len < PCAP_HEADER_SIZE && source->problem) {
+        g_set_error(error, HG_REPLAY_ERROR, 0, "cannot read %s: %s.", source->name, source->problem);
         return false;
     }
-    if (header.len == 0)
-        return true;
     source->lacks_interface = header.len >= WORD && word_at(source, header, 0) == BLOCK_SECTION;
-    if (source->lacks_interface)
+    if (source->lacks_interface || header.len == 0)
         return true;
     for (size_t i = 0; i < G_N_ELEMENTS(PCAP_VARIANTS) && header.len == PCAP_HEADER_SIZE; i++) {
         source->pcap = &PCAP_VARIANTS[i];
@@ -333,28 +363,49 @@ static bool read_format(HgSource *source, GError **error)
 
 HgSource *hg_source_open(const char *path, GError **error)
 {
+    g_autofree char *name = hg_source_name(path);
+    gzFile file = g_str_equal(path, "-") ? gzdopen(dup(STDIN_FILENO), "r") : gzopen(path, "re");
+    if (!file) {
+        int cause = errno;
+        g_set_error(error, HG_REPLAY_ERROR, 0, "cannot open %s: %s.%s", name, g_strerror(cause),
+                    cause == EACCES ? " A capture is often readable only by its owner." : "");
+        return NULL;
+    }
     g_autoptr(HgSource) source = g_new0(HgSource, 1);
-    source->name = hg_source_name(path);
+    source->name = g_steal_pointer(&name);
+    source->file = file;
+    source->archive = archive_read_new();
+    source->unpacked = g_byte_array_new();
     source->interfaces = g_array_new(false, false, sizeof(Interface));
-    return open_file(source, path, error) && read_format(source, error) ? g_steal_pointer(&source) : NULL;
+    if (!source->archive)
+        g_error("out of memory");
+    gzbuffer(file, CHUNK_SIZE / 2);
+    archive_read_support_filter_xz(source->archive);
+    archive_read_support_filter_zstd(source->archive);
+    archive_read_support_format_empty(source->archive);
+    archive_read_support_format_raw(source->archive);
+    struct archive_entry *entry = NULL;
+    if (check_archive(source, archive_read_open(source->archive, source, NULL, read_chunk, NULL)))
+        check_archive(source, archive_read_next_header(source->archive, &entry));
+    return read_format(source, error) ? g_steal_pointer(&source) : NULL;
 }
 
 void hg_source_free(HgSource *source)
 {
-    if (!source)
-        return;
-    g_clear_pointer(&source->input, hg_unpacker_free);
+    archive_read_free(source->archive);
+    gzclose(source->file);
+    g_byte_array_unref(source->unpacked);
     g_array_unref(source->interfaces);
     g_free(source->name);
     g_free(source);
 }
 
-int64_t hg_source_size(const HgSource *source)
+bool hg_source_is_cut_off(const HgSource *source)
 {
-    return source->size;
+    return source->cut_off;
 }
 
 int64_t hg_source_offset(const HgSource *source)
 {
-    return source->size < 0 ? 0 : hg_unpacker_offset(source->input);
+    return gzoffset(source->file);
 }

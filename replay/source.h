@@ -17,24 +17,18 @@ typedef struct {
     size_t length;   /* on the wire */
 } HgPacket;
 
-typedef enum {
-    HG_READ_PACKET,
-    HG_READ_END,
-    HG_READ_CUT_OFF, /* the file ends inside a packet */
-    HG_READ_ERROR,
-} HgRead;
-
 /* `path` is "-" for standard input. An empty file has no packets. */
 HgSource *hg_source_open(const char *path, GError **error);
 void hg_source_free(HgSource *source);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HgSource, hg_source_free)
 
-HgRead hg_source_next(HgSource *source, HgPacket *packet, GError **error);
+/* Returns false at the end, and on an error. */
+bool hg_source_next(HgSource *source, HgPacket *packet, GError **error);
 
-/* The size of a regular file that can be opened again; -1 for a pipe or standard input. */
-int64_t hg_source_size(const HgSource *source);
+/* After the end: whether the file stopped inside a packet, or inside compressed data. */
+bool hg_source_is_cut_off(const HgSource *source);
 
-/* How much of such a file has been read. */
+/* How much of a regular file has been read. */
 int64_t hg_source_offset(const HgSource *source);
 
 /* The printable name for messages. Free it with g_free. */

@@ -52,11 +52,19 @@ typedef struct {
     bool finished;
 } Stream;
 
+/* How near to its sender a segment was captured. Each router lowers the hop limit, and on one host a packet
+ * is captured before it is translated. */
+typedef struct {
+    uint8_t hop_limit;
+    uint64_t number; /* among all segments */
+} Nearness;
+
 /* Reference-counted: one for being open or remembered, and one for each piece. */
 typedef struct Connection {
     GSList *views;
     GList by_age;
     HgTcpPeers peers;
+    Nearness nearness[2]; /* of the segment that gave each end its address */
     Stream streams[2];
     struct Connection *replaces; /* the earlier one between these addresses, to close when this one opens */
     void *handle;
@@ -77,6 +85,7 @@ struct HgTcp {
     void *data;
     HgViews *views;
     HgTcpRepeats repeats;
+    uint64_t segments;
     int64_t now; /* of the piece that was last acted on */
     GQueue open; /* least recently used first */
     GQueue closed;
@@ -308,8 +317,6 @@ static void open_connection(HgTcp *tcp, Connection *connection)
     if (tcp->open.length == MAX_OPEN)
         close_connection(tcp, g_queue_peek_head(&tcp->open));
     connection->opened = true;
-    for (int side = 0; side < 2; side++)
-        connection->peers.ends[side] = hg_views_true_address(connection->views, side);
     connection->handle = tcp->hooks->open(tcp->data, &connection->peers);
     g_queue_push_tail_link(&tcp->open, &connection->by_age);
 }
@@ -394,19 +401,38 @@ static HgView *add_connection(HgTcp *tcp, const HgSegment *segment, Connection *
     connection->first_time = segment->time;
     connection->peers =
         (HgTcpPeers){.client = HG_SIDE_UNKNOWN, .by_guard = segment->kind != HG_SEGMENT_NETWORK};
+    connection->peers.ends[*side] = segment->source;
+    connection->peers.ends[!*side] = segment->destination;
     if (connection->peers.by_guard)
         connection->peers.client = segment->kind == HG_SEGMENT_SERVER ? !*side : *side;
     return view;
+}
+
+/* An end's own address is the one that was captured nearest to it. A second host's capture can begin long
+ * after the connection has opened. */
+static void offer_address(HgTcp *tcp, Connection *connection, int side, const HgAddress *address,
+                          Nearness near)
+{
+    Nearness best = connection->nearness[side];
+    if (near.hop_limit < best.hop_limit || (near.hop_limit == best.hop_limit && near.number >= best.number))
+        return;
+    connection->nearness[side] = near;
+    connection->peers.ends[side] = *address;
+    if (connection->opened && !connection->closed)
+        tcp->hooks->readdress(connection->handle, side, address);
 }
 
 /* Ends `copy` without delivering any more of it, and gives its views to `original`. As events trail the
  * input, a copy is usually found out before it has had any. */
 static void absorb(HgTcp *tcp, Connection *original, Connection *copy, bool swap_sides)
 {
-    for (const GSList *link = copy->views; link; link = link->next)
-        hg_view_move(link->data, original, swap_sides);
+    for (const GSList *link = copy->views; link; link = link->next) {
+        HgView *view = link->data;
+        *view = (HgView){original, view->swapped != swap_sides};
+    }
     original->views = g_slist_concat(g_steal_pointer(&copy->views), original->views);
     for (int side = 0; side < 2; side++) {
+        offer_address(tcp, original, side ^ swap_sides, &copy->peers.ends[side], copy->nearness[side]);
         copy->streams[side].finished = true;
         move_to(tcp, &copy->streams[side], copy->streams[side].next);
     }
@@ -419,18 +445,6 @@ static void absorb(HgTcp *tcp, Connection *original, Connection *copy, bool swap
     g_rc_box_release(copy);
 }
 
-/* A second host's capture can begin long after the connection has opened. */
-static void update_addresses(HgTcp *tcp, Connection *connection)
-{
-    for (int side = 0; side < 2 && connection->opened && !connection->closed; side++) {
-        HgAddress address = hg_views_true_address(connection->views, side);
-        if (memcmp(&address, &connection->peers.ends[side], sizeof address) == 0)
-            continue;
-        connection->peers.ends[side] = address;
-        tcp->hooks->readdress(connection->handle, side, &address);
-    }
-}
-
 /* Of two connections that are one, whether `one` goes on. */
 static bool is_original(const Connection *one, const Connection *other)
 {
@@ -441,31 +455,24 @@ static bool is_original(const Connection *one, const Connection *other)
 static Connection *find_connection(HgTcp *tcp, const HgSegment *segment, int *side)
 {
     HgView *view = hg_views_find(tcp->views, segment, side);
-    Connection *known = view ? hg_view_connection(view) : NULL;
+    Connection *known = view ? view->connection : NULL;
     if (!known || starts_anew(known, *side, segment)) {
         if (!has_content(segment) && !(segment->flags & HG_TCP_SYN))
             return NULL;
         view = add_connection(tcp, segment, known, side);
     }
-    Connection *connection = hg_view_connection(view);
-    bool is_first = connection->views->next && !hg_view_has_seen(view, *side);
+    Connection *connection = view->connection;
     int twin_side = 0;
-    const HgView *twin_view = hg_views_note(tcp->views, view, segment, &twin_side);
-    if (is_first)
-        update_addresses(tcp, connection);
-    if (!twin_view)
+    Connection *twin = hg_views_note(tcp->views, view, segment, &twin_side);
+    if (!twin)
         return connection;
-    Connection *twin = hg_view_connection(twin_view);
     if (is_original(twin, connection))
         absorb(tcp, twin, connection, twin_side != *side);
     else
         absorb(tcp, connection, twin, twin_side != *side);
     /* Closing the copy can have pushed a closed original out of memory, and this view with it. */
     view = hg_views_find(tcp->views, segment, side);
-    if (!view)
-        return NULL;
-    update_addresses(tcp, hg_view_connection(view));
-    return hg_view_connection(view);
+    return view ? view->connection : NULL;
 }
 
 /* A client repeats its SYN only until it is answered, so one that follows its data is a copy. */
@@ -517,6 +524,10 @@ void hg_tcp_add(HgTcp *tcp, const HgSegment *segment)
     Connection *connection = find_connection(tcp, segment, &side);
     if (!connection)
         return;
+    /* A reset may be a firewall's. */
+    if (!(segment->flags & HG_TCP_RST))
+        offer_address(tcp, connection, side, &segment->source,
+                      (Nearness){segment->hop_limit, ++tcp->segments});
     note_lag(tcp, connection, side, segment);
     /* It counts as repeated until it is delivered. */
     tcp->repeats.segments += has_content(segment) && segment->kind != HG_SEGMENT_NOTE;

@@ -33,7 +33,7 @@ typedef struct {
     void (*note)(void *connection, HgSlice text);
     void (*hang_up)(void *connection, int side); /* FIN or RST */
     void (*close)(void *connection);
-    /* A view from nearer to that side has shown its address before NAT. */
+    /* A segment from nearer to that side has shown its address, which may be one from before NAT. */
     void (*readdress)(void *connection, int side, const HgAddress *address);
 } HgTcpHooks;
 

@@ -11,36 +11,27 @@ typedef struct {
     uint32_t zero;
 } Key;
 
-/* What a view has shown of the segments from one of its ends. */
-typedef struct {
-    uint64_t first_seen;   /* a count of all segments; 0 if there was none */
-    uint8_t hop_limit;     /* of that first one */
-    bool has_sent;         /* data */
-    uint32_t acknowledged; /* by its last data */
-} Sender;
-
 /* Reference-counted: one until it is forgotten, and one for each mark. */
-struct HgView {
+typedef struct {
+    HgView base; /* first, so that a pointer to it is one to this */
     Key key;
-    void *connection; /* NULL once it is forgotten */
-    bool swapped;     /* the connection's side 0 is the key's end 1 */
-    Sender senders[2];
-    uint64_t turns;     /* how often an end has begun to send data, as for a call or a reply */
-    uint64_t last_turn; /* the fingerprint of the segment that began the last of them */
-};
+    bool has_sent[2];         /* whether each end has sent data */
+    uint32_t acknowledged[2]; /* by its last data */
+    uint64_t turns;           /* how often an end has begun to send data, as for a call or a reply */
+    uint64_t last_turn;       /* the fingerprint of the segment that began the last of them */
+} View;
 
 /* A recent SYN, or the first segment of a turn. A newer one can take its slot; then the next turn's mark
  * finds the copy. */
 typedef struct {
     uint64_t fingerprint;
-    HgView *view;
+    View *view;
     uint32_t origin;
     int end; /* the sender */
 } Mark;
 
 struct HgViews {
     GHashTable *by_key;
-    uint64_t segments;
     Mark marks[MARKS];
 };
 
@@ -94,18 +85,19 @@ HgView *hg_views_find(const HgViews *views, const HgSegment *segment, int *side)
 
 HgView *hg_views_add(HgViews *views, const HgSegment *segment, void *connection, int *side)
 {
-    HgView *view = g_rc_box_new0(HgView);
+    View *view = g_rc_box_new0(View);
     *side = sending_end(segment);
     view->key = key_of(segment, *side);
-    view->connection = connection;
+    view->base.connection = connection;
     g_hash_table_replace(views->by_key, &view->key, view);
-    return view;
+    return &view->base;
 }
 
 void hg_views_forget(HgViews *views, HgView *view)
 {
-    if (g_hash_table_lookup(views->by_key, &view->key) == view)
-        g_hash_table_remove(views->by_key, &view->key);
+    const Key *key = &((View *)view)->key;
+    if (g_hash_table_lookup(views->by_key, key) == view)
+        g_hash_table_remove(views->by_key, key);
     view->connection = NULL;
     g_rc_box_release(view);
 }
@@ -113,9 +105,9 @@ void hg_views_forget(HgViews *views, HgView *view)
 /* Whether a segment with the mark's fingerprint is that very packet. With a TCP timestamp, at least 64 random
  * bits agree. Without one, a SYN has only 32, and a tool that makes up packets may number all its connections
  * alike; so the segment must also turn up where only a copy would. */
-static bool is_copy(const Mark *mark, const HgView *view, const HgSegment *segment)
+static bool is_copy(const Mark *mark, const View *view, const HgSegment *segment)
 {
-    const HgView *twin = mark->view;
+    const View *twin = mark->view;
     if (segment->timestamp != 0)
         return true;
     if (segment->payload.len == 0)
@@ -125,72 +117,32 @@ static bool is_copy(const Mark *mark, const HgView *view, const HgSegment *segme
     return segment->origin != mark->origin || (is_unanswered && MIN(view->turns, twin->turns) == 1);
 }
 
-HgView *hg_views_note(HgViews *views, HgView *view, const HgSegment *segment, int *twin_side)
+void *hg_views_note(HgViews *views, HgView *view, const HgSegment *segment, int *twin_side)
 {
-    if (segment->tag != 0)
-        return NULL;
+    View *own = (View *)view;
     int end = sending_end(segment);
-    Sender *sender = &view->senders[end];
-    views->segments++;
-    if (sender->first_seen == 0)
-        *sender = (Sender){.first_seen = views->segments, .hop_limit = segment->hop_limit};
     /* Offloading cuts a turn's bytes differently at each place, but they begin alike. */
     bool begins_turn =
-        segment->payload.len > 0 && (!sender->has_sent || sender->acknowledged != segment->acknowledged);
-    if (!begins_turn && !(segment->flags & HG_TCP_SYN))
+        segment->payload.len > 0 && (!own->has_sent[end] || own->acknowledged[end] != segment->acknowledged);
+    if (segment->tag != 0 || !(begins_turn || (segment->flags & HG_TCP_SYN)))
         return NULL;
     uint64_t fingerprint = hg_segment_fingerprint(segment);
     if (begins_turn) {
-        sender->has_sent = true;
-        sender->acknowledged = segment->acknowledged;
-        view->turns++;
-        view->last_turn = fingerprint;
+        own->has_sent[end] = true;
+        own->acknowledged[end] = segment->acknowledged;
+        own->turns++;
+        own->last_turn = fingerprint;
     }
 
     Mark *mark = &views->marks[fingerprint % MARKS];
-    HgView *twin = mark->view;
-    if (twin && mark->fingerprint == fingerprint && twin->connection &&
-        twin->connection != view->connection && !equal_keys(&twin->key, &view->key) &&
-        is_copy(mark, view, segment)) {
-        *twin_side = mark->end ^ twin->swapped;
-        return twin;
+    View *twin = mark->view;
+    if (twin && mark->fingerprint == fingerprint && twin->base.connection &&
+        twin->base.connection != view->connection && !equal_keys(&twin->key, &own->key) &&
+        is_copy(mark, own, segment)) {
+        *twin_side = mark->end ^ twin->base.swapped;
+        return twin->base.connection;
     }
-    *mark = (Mark){fingerprint, g_rc_box_acquire(view), segment->origin, end};
+    *mark = (Mark){fingerprint, g_rc_box_acquire(own), segment->origin, end};
     g_clear_pointer(&twin, g_rc_box_release);
     return NULL;
-}
-
-void *hg_view_connection(const HgView *view)
-{
-    return view->connection;
-}
-
-bool hg_view_has_seen(const HgView *view, int side)
-{
-    return view->senders[side ^ view->swapped].first_seen != 0;
-}
-
-void hg_view_move(HgView *view, void *connection, bool swap_sides)
-{
-    view->connection = connection;
-    view->swapped = view->swapped != swap_sides;
-}
-
-/* Each router lowers the hop limit. On one host, a packet is captured before it is translated. */
-static bool is_nearer(const Sender *one, const Sender *other)
-{
-    if (one->hop_limit != other->hop_limit)
-        return one->hop_limit > other->hop_limit;
-    return one->first_seen <= other->first_seen;
-}
-
-HgAddress hg_views_true_address(const GSList *list, int side)
-{
-    const HgView *best = list->data;
-    for (list = list->next; list; list = list->next) {
-        const HgView *view = list->data;
-        if (is_nearer(&view->senders[side ^ view->swapped], &best->senders[side ^ best->swapped]))
-            best = view;
-    }
-    return best->key.ends[side ^ best->swapped];
 }

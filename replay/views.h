@@ -5,7 +5,12 @@
 #include "audit/capture/segment.h"
 
 typedef struct HgViews HgViews;
-typedef struct HgView HgView;
+
+/* What its connection sees of a view, and may change. */
+typedef struct {
+    void *connection; /* NULL once it is forgotten */
+    bool swapped;     /* the connection's side 0 has the higher address */
+} HgView;
 
 HgViews *hg_views_new(void);
 
@@ -19,21 +24,9 @@ HgView *hg_views_find(const HgViews *views, const HgSegment *segment, int *side)
 /* Adds the first view of `connection`, which takes the place of any other with those addresses. */
 HgView *hg_views_add(HgViews *views, const HgSegment *segment, void *connection, int *side);
 
-/* Notes a segment of `view`. If that proves another connection to be the same one, returns the other's view,
- * and in `twin_side` the other's side that sent the segment. */
-HgView *hg_views_note(HgViews *views, HgView *view, const HgSegment *segment, int *twin_side);
+/* Notes a segment of `view`. If that proves another connection to be the same one, returns that, and in
+ * `twin_side` its side that sent the segment. */
+void *hg_views_note(HgViews *views, HgView *view, const HgSegment *segment, int *twin_side);
 
 /* Frees a view. */
 void hg_views_forget(HgViews *views, HgView *view);
-
-void *hg_view_connection(const HgView *view);
-
-/* Whether a segment from that side has been noted. */
-bool hg_view_has_seen(const HgView *view, int side);
-
-/* Makes it a view of another connection, whose sides may be the other way round. */
-void hg_view_move(HgView *view, void *connection, bool swap_sides);
-
-/* The address that one side of a connection has for itself: the one in the view, among the list of all of
- * them, that is nearest to that side. */
-HgAddress hg_views_true_address(const GSList *list, int side);
