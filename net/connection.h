@@ -8,9 +8,6 @@
 #include <event2/event.h>
 #include <openssl/ssl.h>
 
-/* The most that one connection reads in a tick, which is the size of the scratch buffer. */
-#define HG_CONNECTION_READ_MAX ((size_t)256 * 1024)
-
 typedef struct HgConnection HgConnection;
 
 /* Called when the socket is ready; `readable` says whether hg_connection_receive is due. */

@@ -15,7 +15,6 @@ HgLoop *hg_loop_new(void)
 
     loop->base = event_base_new();
     loop->now = read_clocks();
-    loop->scratch = g_malloc(HG_CONNECTION_READ_MAX);
     loop->outbox = hg_connection_outbox_new(loop->base);
     return loop;
 }
@@ -24,7 +23,6 @@ void hg_loop_free(HgLoop *loop)
 {
     hg_outbox_free(loop->outbox);
     event_base_free(loop->base);
-    g_free(loop->scratch);
     g_free(loop);
 }
 

@@ -7,8 +7,7 @@
 
 typedef struct {
     struct event_base *base;
-    HgTime now;    /* of the present tick, or the last */
-    char *scratch; /* every read lands here first */
+    HgTime now; /* of the present tick, or the last */
     HgOutbox *outbox;
     bool in_tick;
 

@@ -11,15 +11,17 @@ struct HgOutbox {
     struct event *due;
     HgOutboxSend send;
     GQueue parcels; /* their links hold the senders */
-    size_t used;
-    char space[CAPACITY];
+    size_t read;    /* how much of each of these two the parcels may lie in */
+    size_t copied;
+    char reads[CAPACITY + HG_CONNECTION_READ_MAX];
+    char copies[CAPACITY];
 };
 
 static void send_all(HgOutbox *outbox)
 {
     while (outbox->parcels.head)
         outbox->send(outbox->parcels.head->data);
-    outbox->used = 0;
+    outbox->read = outbox->copied = 0;
 }
 
 static void on_due(evutil_socket_t fd G_GNUC_UNUSED, short what G_GNUC_UNUSED, void *outbox)
@@ -42,23 +44,35 @@ void hg_outbox_free(HgOutbox *outbox)
     g_free(outbox);
 }
 
+char *hg_outbox_scratch(HgOutbox *outbox)
+{
+    return outbox->reads + outbox->read;
+}
+
 bool hg_outbox_add(HgOutbox *outbox, HgParcel *parcel, HgSlice bytes, void *sender)
 {
+    uintptr_t offset = (uintptr_t)bytes.data - (uintptr_t)outbox->reads;
+    bool in_place = offset < sizeof outbox->reads;
+    bool fits = bytes.len <= PARCEL_MAX && (in_place ? offset : outbox->copied) + bytes.len <= CAPACITY;
+
     /* What is small does not wait behind what is large. */
-    if (bytes.len > PARCEL_MAX || bytes.len > CAPACITY - outbox->used ||
-        outbox->parcels.length == PARCELS_MAX)
+    if (!fits || outbox->parcels.length == PARCELS_MAX)
         send_all(outbox);
-    if (bytes.len > PARCEL_MAX)
+    if (!fits)
         return false;
-    if (outbox->used == 0) {
+    if (!outbox->read && !outbox->copied) {
         if (event_base_get_num_events(event_get_base(outbox->due), EVENT_BASE_COUNT_ACTIVE) == 0)
             return false;
         /* libevent runs its active events in order, and all of them before it polls again. */
         event_active(outbox->due, 0, 0);
     }
-    char *copy = memcpy(outbox->space + outbox->used, bytes.data, bytes.len);
-    outbox->used += bytes.len;
-    *parcel = (HgParcel){outbox, {copy, bytes.len}, {.data = sender}};
+    if (in_place) {
+        outbox->read = MAX(outbox->read, offset + bytes.len);
+    } else {
+        bytes.data = memcpy(outbox->copies + outbox->copied, bytes.data, bytes.len);
+        outbox->copied += bytes.len;
+    }
+    *parcel = (HgParcel){outbox, bytes, {.data = sender}};
     g_queue_push_tail_link(&outbox->parcels, &parcel->link);
     return true;
 }

@@ -7,6 +7,9 @@
 
 #include <event2/event.h>
 
+/* The most that one connection reads in a tick, which is the size of a scratch buffer. */
+#define HG_CONNECTION_READ_MAX ((size_t)256 * 1024)
+
 typedef struct HgOutbox HgOutbox;
 
 /* One sender's place in the outbox. Zeroed, it is empty. */
@@ -24,9 +27,12 @@ HgOutbox *hg_outbox_new(struct event_base *base, HgOutboxSend send);
 /* It must be empty. */
 void hg_outbox_free(HgOutbox *outbox);
 
-/* Copies `bytes` into an empty parcel. Returns false if they should be sent at once instead: they are many,
- * or no other send is in prospect. */
+/* Where the next read should land, so that its bytes can be added without a copy. */
+char *hg_outbox_scratch(HgOutbox *outbox);
+
+/* Puts `bytes` into an empty parcel. Returns false if they should be sent at once instead: they are many, or
+ * no other send is in prospect. */
 bool hg_outbox_add(HgOutbox *outbox, HgParcel *parcel, HgSlice bytes, void *sender);
 
-/* Takes a parcel that waits out of its outbox. The bytes last until something is added there. */
+/* Takes a parcel that waits out of its outbox. The bytes last until the next read or addition. */
 HgSlice hg_parcel_take(HgParcel *parcel);

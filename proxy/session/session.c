@@ -304,7 +304,7 @@ static void on_ready(HgConnection *connection, bool readable, void *data)
     hg_loop_begin_tick(loop);
     session->pair.last_activity = loop->now.steady;
     if (readable)
-        hg_connection_receive(connection, loop->scratch);
+        hg_connection_receive(connection, hg_outbox_scratch(loop->outbox));
     if (session->judges_upstream && session->pair.upstream.input.len > 0) {
         session->judges_upstream = false;
         hg_upstream_note_answer(session->pair.peer, session->pair.upstream.input);
@@ -349,7 +349,7 @@ void hg_sessions_accept(HgSessions *sessions, int fd, const HgAddress *address)
     context->counters.open[session->service]++;
 
     /* The first call has often arrived already. */
-    hg_connection_receive(&pair->client, loop->scratch);
+    hg_connection_receive(&pair->client, hg_outbox_scratch(loop->outbox));
     run(session);
 }
 

@@ -97,6 +97,20 @@ static void each_peer_has_its_own_bytes_when_the_pass_ends(void **state G_GNUC_U
     }
 }
 
+/* Each read brings more than is posted of it, so the scratch buffer runs out before the parcels do. */
+static void what_was_read_is_not_overwritten_while_it_waits(void **state G_GNUC_UNUSED)
+{
+    for (int i = 0; i < PAIRS; i++) {
+        char *scratch = memset(hg_outbox_scratch(rig.outbox), '0' + i % 64, HG_CONNECTION_READ_MAX);
+        hg_connection_post(&rig.pairs[i].connection, rig.outbox, (HgSlice){scratch + (size_t)i * 500, 100});
+    }
+    finish_pass();
+    for (int i = 0; i < PAIRS; i++) {
+        g_autofree char *text = g_strnfill(100, (char)('0' + i % 64));
+        assert_string_equal(arrived(&rig.pairs[i]), text);
+    }
+}
+
 static void a_lone_message_leaves_at_once(void **state G_GNUC_UNUSED)
 {
     finish_pass();
@@ -166,6 +180,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         OUTBOX_TEST(each_peer_has_its_own_bytes_when_the_pass_ends),
+        OUTBOX_TEST(what_was_read_is_not_overwritten_while_it_waits),
         OUTBOX_TEST(a_lone_message_leaves_at_once),
         OUTBOX_TEST(a_large_message_holds_no_small_one_up),
         OUTBOX_TEST(nothing_overtakes_what_was_posted),
