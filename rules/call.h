@@ -4,6 +4,7 @@
 
 #include "rules/driver.h"
 #include "rules/ledger/ledger.h"
+#include "rules/locks.h"
 #include "rules/policy.h"
 #include "rules/scheduler.h"
 
@@ -20,6 +21,7 @@ typedef struct HgCall {
     const HgEngineHooks *hooks;
     HgFence *fence;
     HgLedger *ledger;
+    HgLocks *locks;
     GList link; /* among the calls in flight */
 
     HgClaim *claim; /* NULL if the call needs no fence */

@@ -4,7 +4,7 @@
 
 void hg_copy_note(HgCopy *copy, const HgName *name, const HgState *state, int64_t now)
 {
-    HgCopy noted = {hg_name_ref(name), hg_state_ref(state), now};
+    HgCopy noted = {hg_name_ref(name), hg_state_ref(state), .time = now};
     hg_copy_clear(copy);
     *copy = noted;
 }
@@ -13,7 +13,9 @@ HgCopy hg_copy_take(HgCopy *copy, int64_t now)
 {
     if (now - copy->time > LIFETIME)
         hg_copy_clear(copy);
-    return (HgCopy){g_steal_pointer(&copy->name), g_steal_pointer(&copy->state), copy->time};
+    HgCopy taken = *copy;
+    *copy = (HgCopy){0};
+    return taken;
 }
 
 const HgState *hg_copy_of(const HgCopy *copy, const HgName *name)

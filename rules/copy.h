@@ -1,5 +1,5 @@
 /* The table that a connection read last, as hashes. It shows what a write on that connection was made from,
- * but proves nothing: a pooled client reads on one connection and writes on another. */
+ * but mostly proves nothing: a pooled client reads on one connection and writes on another. */
 #pragma once
 
 #include "rules/ledger/state.h"
@@ -9,6 +9,12 @@ typedef struct {
     HgName *name;
     HgState *state;
     int64_t time; /* of the read, by the steady clock */
+
+    /* Set while the read may stand in for a check: it is the connection's last call, and no write overlapped
+     * it. */
+    int64_t lock;   /* the Hive lock that it was made under, or else 0 */
+    int64_t began;  /* by the steady clock */
+    uint64_t ended; /* by the fence's */
 } HgCopy;
 
 /* Replaces the copy. It only takes references, and so allocates nothing. */

@@ -96,7 +96,7 @@ HgDelay hg_engine_admit(HgEngine *engine, const HgCaller *caller, const HgMessag
     HgDelay delay = hg_throttle_admit(engine->throttle, engine->policy, &caller->address, &resolved, now);
     /* To delay a commit under its Hive lock would delay every other writer of the table. */
     if (!delay.until || !resolved.names ||
-        !hg_locks_is_holder(engine->locks, &caller->address, resolved.names->pdata[0], now))
+        !hg_locks_held_by(engine->locks, &caller->address, resolved.names->pdata[0], now))
         return delay;
     hg_throttle_cancel(engine->throttle, delay);
     return (HgDelay){0};
@@ -186,6 +186,7 @@ void hg_engine_add_call(HgEngine *engine, HgCall *call, bool passive, void *owne
         .hooks = &engine->hooks,
         .fence = engine->fence,
         .ledger = engine->ledger,
+        .locks = engine->locks,
         .link.data = call,
         .waiter = {.scheduler = engine->scheduler, .owner = owner},
     };
@@ -212,9 +213,4 @@ void hg_engine_learn_catalog(HgEngine *engine, HgSlice catalog)
 HgLedger *hg_engine_ledger(HgEngine *engine)
 {
     return engine->ledger;
-}
-
-HgLocks *hg_engine_locks(HgEngine *engine)
-{
-    return engine->locks;
 }

@@ -79,4 +79,3 @@ struct HgCall;
 void hg_engine_add_call(HgEngine *engine, struct HgCall *call, bool passive, void *owner);
 void hg_engine_remove_call(HgEngine *engine, struct HgCall *call);
 struct HgLedger *hg_engine_ledger(HgEngine *engine);
-HgLocks *hg_engine_locks(HgEngine *engine);

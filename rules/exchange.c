@@ -27,6 +27,7 @@ static void begin_call(HgEngine *engine, HgCall *call, HgCaller *caller, const H
     hg_call_init(call, caller, &resolved);
     if (hg_write_covers(message->header.method))
         call->copy = hg_copy_take(&caller->copy, call->now->steady);
+    caller->copy.lock = 0;
 }
 
 void hg_exchange_report_too_big(HgEngine *engine, HgCaller *caller, const HgMessage *start,
@@ -55,9 +56,9 @@ HgExchange *hg_exchange_new(HgEngine *engine, HgCaller *caller, const HgMessage 
     *exchange = (HgExchange){.engine = engine};
     begin_call(engine, &exchange->call, caller, call, passive, owner);
     if (hg_write_covers(call->header.method))
-        exchange->write = hg_write_begin(&exchange->call, hg_engine_ledger(engine));
+        exchange->write = hg_write_begin(&exchange->call);
     else
-        exchange->read = hg_read_begin(&exchange->call, hg_engine_ledger(engine), hg_engine_locks(engine));
+        exchange->read = hg_read_begin(&exchange->call);
     /* A connection that was in the middle of a call at a reload to enforce mode is still only observed. */
     if (exchange->write)
         hg_call_lock_if_enforced(&exchange->call, exchange->call.policy);

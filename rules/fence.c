@@ -6,6 +6,8 @@
 #define ENDED_MAX 64
 #define PRESENT_MAX 256
 
+#define TRACES 1024
+
 typedef struct Place Place;
 
 /* A call that has left the server. */
@@ -75,8 +77,9 @@ struct HgFence {
     const HgTime *now;
     HgFenceWake wake;
     uint64_t stragglers;
-    uint64_t clock;  /* counts events; the unsigned times in this file are its readings */
-    size_t locks[2]; /* by HgClaimKind */
+    uint64_t clock;          /* counts events; the unsigned times in this file are its readings */
+    size_t locks[2];         /* by HgClaimKind */
+    uint64_t traces[TRACES]; /* by a name's hash: the latest `disturbed` of the gates that are gone */
 };
 
 HgFence *hg_fence_new(const HgTime *now, HgFenceWake wake)
@@ -103,6 +106,11 @@ size_t hg_fence_locks(const HgFence *fence, HgClaimKind kind)
 uint64_t hg_fence_stragglers(const HgFence *fence)
 {
     return fence->stragglers;
+}
+
+uint64_t hg_fence_clock(const HgFence *fence)
+{
+    return fence->clock;
 }
 
 static int compare_places(const void *a, const void *b)
@@ -394,6 +402,13 @@ bool hg_claim_is_undisturbed(const HgClaim *claim, const HgName *name)
            place->gate->disturbed < claim->began;
 }
 
+bool hg_claim_is_undisturbed_since(const HgClaim *claim, const HgName *name, uint64_t clock)
+{
+    const Gate *gate = find_place(claim, name)->gate;
+    return !gate->writing && !gate->stragglers && !gate->unchecked &&
+           MAX(gate->disturbed, claim->fence->traces[name->hash % TRACES]) <= clock;
+}
+
 void hg_claim_disturb(HgClaim *claim, const HgName *name)
 {
     const Place *place = find_place(claim, name);
@@ -463,6 +478,9 @@ static void leave_gate(Place *place)
     else if (!gate->writers && gate->ended.length)
         g_queue_clear_full(&gate->ended, free_ended);
     if (--gate->claims == 0) {
+        uint64_t *trace = &claim->fence->traces[gate->name->hash % TRACES];
+        if (gate->disturbed)
+            *trace = MAX(*trace, gate->disturbed);
         g_hash_table_remove(claim->fence->gates, gate->name);
         hg_name_unref(gate->name);
         g_free(gate);

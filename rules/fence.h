@@ -45,6 +45,9 @@ size_t hg_fence_locks(const HgFence *fence, HgClaimKind kind);
 /* How many stragglers have ended. */
 uint64_t hg_fence_stragglers(const HgFence *fence);
 
+/* Counts the fence's events, so that it tells which of two came first. */
+uint64_t hg_fence_clock(const HgFence *fence);
+
 /* Takes no lock yet. Names may repeat. */
 HgClaim *hg_claim_new(HgFence *fence, HgClaimKind kind, HgName *const *names, size_t count,
                       const HgOrigin *origin, void *owner);
@@ -103,6 +106,10 @@ void hg_claim_begin_check(HgClaim *claim, const HgName *name);
 
 /* Whether `name` is one of the claim's tables, and nothing has disturbed it since the claim last began. */
 bool hg_claim_is_undisturbed(const HgClaim *claim, const HgName *name);
+
+/* The same since a reading of the fence's clock from before the claim was made, and with no straggler about.
+ * It can err towards false. */
+bool hg_claim_is_undisturbed_since(const HgClaim *claim, const HgName *name, uint64_t clock);
 
 /* The owner saw that one of its tables has changed, so the other reads under way may be out of date. */
 void hg_claim_disturb(HgClaim *claim, const HgName *name);

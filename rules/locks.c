@@ -30,21 +30,37 @@ typedef struct {
 struct HgLocks {
     GHashTable *locks;
     GHashTable *transactions;
+    GHashTable *holders; /* each table's HgName to the exclusive lock that was acquired on it last */
     GQueue by_age;
     GQueue by_silence;
 };
+
+static guint hash_table_name(gconstpointer name)
+{
+    return (guint)hg_string_hash(((const HgName *)name)->table);
+}
+
+static gboolean equal_in_any_catalog(gconstpointer left, gconstpointer right)
+{
+    const HgName *a = left;
+    const HgName *b = right;
+    return hg_slice_equal(a->table, b->table) && hg_slice_equal(a->database, b->database);
+}
 
 HgLocks *hg_locks_new(void)
 {
     HgLocks *locks = g_new0(HgLocks, 1);
     locks->locks = g_hash_table_new(g_int64_hash, g_int64_equal);
     locks->transactions = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    locks->holders = g_hash_table_new(hash_table_name, equal_in_any_catalog);
     return locks;
 }
 
 static void forget(HgLocks *locks, Lock *lock)
 {
     g_hash_table_remove(locks->locks, &lock->id);
+    if (lock->name && g_hash_table_lookup(locks->holders, lock->name) == lock)
+        g_hash_table_remove(locks->holders, lock->name);
     g_queue_unlink(&locks->by_age, &lock->by_age);
     g_queue_unlink(&locks->by_silence, &lock->by_silence);
     if (lock->transaction) {
@@ -66,6 +82,7 @@ void hg_locks_free(HgLocks *locks)
         forget(locks, g_queue_peek_head(&locks->by_age));
     g_hash_table_unref(locks->locks);
     g_hash_table_unref(locks->transactions);
+    g_hash_table_unref(locks->holders);
     g_free(locks);
 }
 
@@ -134,10 +151,12 @@ static void note_state(HgLocks *locks, HgCaller *caller, const HgMessage *call, 
     }
     if (!lock && call->header.method->kind == HG_METHOD_LOCK)
         lock = add(locks, id, caller, call, now);
-    if (lock) {
-        lock->acquired = state == HG_LOCK_ACQUIRED;
-        hear(locks, lock, now);
-    }
+    if (!lock)
+        return;
+    lock->acquired = state == HG_LOCK_ACQUIRED;
+    hear(locks, lock, now);
+    if (lock->acquired && lock->exclusive && lock->name)
+        g_hash_table_replace(locks->holders, lock->name, lock);
 }
 
 void hg_locks_note(HgLocks *locks, HgCaller *caller, const HgMessage *call, const HgMessage *reply,
@@ -172,19 +191,12 @@ void hg_locks_note(HgLocks *locks, HgCaller *caller, const HgMessage *call, cons
     }
 }
 
-bool hg_locks_is_holder(const HgLocks *locks, const HgAddress *source, const HgName *name, int64_t now)
+int64_t hg_locks_held_by(const HgLocks *locks, const HgAddress *source, const HgName *name, int64_t now)
 {
-    for (const GList *link = locks->by_silence.tail; link; link = link->prev) {
-        const Lock *lock = link->data;
-        if (now - lock->heard >= HG_LOCK_LIFETIME)
-            break;
-        if (lock->acquired && lock->exclusive && lock->name &&
-            memcmp(lock->caller->address.ip, source->ip, sizeof source->ip) == 0 &&
-            hg_slice_equal(lock->name->table, name->table) &&
-            hg_slice_equal(lock->name->database, name->database))
-            return true;
-    }
-    return false;
+    const Lock *lock = locks->by_age.length ? g_hash_table_lookup(locks->holders, name) : NULL;
+    bool holds = lock && now - lock->heard < HG_LOCK_LIFETIME &&
+                 memcmp(lock->caller->address.ip, source->ip, sizeof source->ip) == 0;
+    return holds ? lock->id : 0;
 }
 
 void hg_locks_each(const HgLocks *locks, int64_t now, HgLockVisitor visit, void *data)

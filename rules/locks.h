@@ -37,8 +37,9 @@ void hg_locks_free(HgLocks *locks);
 void hg_locks_note(HgLocks *locks, HgCaller *caller, const HgMessage *call, const HgMessage *reply,
                    int64_t now);
 
-/* Whether a client at this address keeps all other writers out of the table. A lock names no catalog. */
-bool hg_locks_is_holder(const HgLocks *locks, const HgAddress *source, const HgName *name, int64_t now);
+/* The id of the lock by which a client at this address keeps all other writers out of the table, or 0. Pooled
+ * clients lock and alter on different connections, and a lock names no catalog. */
+int64_t hg_locks_held_by(const HgLocks *locks, const HgAddress *source, const HgName *name, int64_t now);
 
 /* Oldest first. */
 void hg_locks_each(const HgLocks *locks, int64_t now, HgLockVisitor visit, void *data);

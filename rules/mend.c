@@ -19,10 +19,10 @@ static void clear_table(gpointer table)
     hg_name_unref(((Table *)table)->name);
 }
 
-HgMend *hg_mend_new(HgCall *call, HgLedger *ledger)
+HgMend *hg_mend_new(HgCall *call)
 {
     HgMend *mend = g_new(HgMend, 1);
-    *mend = (HgMend){g_array_new(FALSE, FALSE, sizeof(Table)), .stored = {.call = call, .ledger = ledger}};
+    *mend = (HgMend){g_array_new(FALSE, FALSE, sizeof(Table)), .stored = {.call = call}};
     g_array_set_clear_func(mend->tables, clear_table);
     return mend;
 }
@@ -48,7 +48,7 @@ static bool take_next_table(HgMend *mend)
 {
     HgStored *stored = &mend->stored;
     hg_stored_clear(stored);
-    *stored = (HgStored){.call = stored->call, .ledger = stored->ledger};
+    *stored = (HgStored){.call = stored->call};
     while (!stored->name && mend->visits < (size_t)ROUNDS_MAX * mend->tables->len) {
         Table *table = &g_array_index(mend->tables, Table, mend->visits++ % mend->tables->len);
         if (table->due || hg_claim_view(stored->call->claim, table->name).unchecked)

@@ -6,7 +6,7 @@
 
 typedef struct HgMend HgMend;
 
-HgMend *hg_mend_new(HgCall *call, HgLedger *ledger);
+HgMend *hg_mend_new(HgCall *call);
 
 /* True if a restore is unanswered, so that the call's locks must linger. */
 bool hg_mend_free(HgMend *mend);

@@ -29,8 +29,7 @@ enum {
 
 struct HgReadCall {
     HgCall *call;
-    HgLedger *ledger;
-    HgLocks *locks;
+    int64_t lock;     /* the Hive lock that a read of one table began under, or 0 */
     bool takes_reply; /* the reply under way is for the bridge, not for the client */
     unsigned repeats;
     GPtrArray *stale; /* HgName: the tables that the reply shows as stale copies; NULL if there is none */
@@ -68,7 +67,7 @@ static void claim_listed_tables(HgCall *call, const HgName *database)
         hg_call_claim(call, HG_CLAIM_READ, (HgName **)names->pdata, names->len);
 }
 
-HgReadCall *hg_read_begin(HgCall *call, HgLedger *ledger, HgLocks *locks)
+HgReadCall *hg_read_begin(HgCall *call)
 {
     const HgMessage *message = &call->message;
     const HgName *name = hg_call_name(call);
@@ -79,7 +78,9 @@ HgReadCall *hg_read_begin(HgCall *call, HgLedger *ledger, HgLocks *locks)
         claim_listed_tables(call, name);
 
     HgReadCall *read = g_new(HgReadCall, 1);
-    *read = (HgReadCall){.call = call, .ledger = ledger, .locks = locks};
+    *read = (HgReadCall){.call = call};
+    if (name && hg_call_kind(call) == HG_METHOD_GET_TABLE && !hg_call_is_passive(call))
+        read->lock = hg_locks_held_by(call->locks, &call->caller->address, name, call->now->steady);
     return read;
 }
 
@@ -123,7 +124,7 @@ static HgStep send_read(HgReadCall *read)
 
 static HgStored stored_named(const HgReadCall *read, const HgName *name)
 {
-    return (HgStored){.call = read->call, .ledger = read->ledger, .name = name};
+    return (HgStored){.call = read->call, .name = name};
 }
 
 bool hg_read_has_more(const HgReadCall *read)
@@ -142,7 +143,7 @@ void hg_read_go_on(HgReadCall *read, HgDelivery delivery)
         if (gate.unchecked && !gate.has_writer)
             g_ptr_array_add(names, call->message.names->pdata[i]);
     }
-    read->mend = hg_mend_new(call, read->ledger);
+    read->mend = hg_mend_new(call);
     for (guint i = 0; i < names->len; i++)
         hg_mend_add(read->mend, names->pdata[i], true);
     if (delivery == HG_CLIENT_GONE)
@@ -222,7 +223,7 @@ static uint64_t hash_if_new(const HgReadCall *read, const HgName *name, HgValue 
 {
     uint64_t hash = XXH3_64bits(value.bytes.data, value.bytes.len) | 1;
     const HgName *shared = NULL;
-    const HgState *state = hg_ledger_repeats(read->ledger, name, hash, &shared);
+    const HgState *state = hg_ledger_repeats(read->call->ledger, name, hash, &shared);
     if (!state)
         return hash;
     note_copy(read->call, shared, state);
@@ -264,8 +265,6 @@ static void see_table(HgReadCall *read, const HgName *name, const HgTable *table
 static void see_tables(HgReadCall *read, const HgMessage *reply)
 {
     const HgCall *call = read->call;
-    if (!call->claim || !has_ledger(call) || !reply->whole || !hg_message_is_success(reply))
-        return;
     const HgName *name = hg_call_name(call);
     bool single = hg_call_kind(call) == HG_METHOD_GET_TABLE;
     /* The hot path: most replies repeat the last one, and are not even parsed. */
@@ -284,6 +283,25 @@ static void see_tables(HgReadCall *read, const HgMessage *reply)
         hash = hash_if_new(read, listed, table->value);
         if (hash)
             see_table(read, listed, table, hash);
+    }
+}
+
+/* Tells the ledger, and marks a copy that may stand in for the check of the connection's next call. */
+static void see_reply(HgReadCall *read, const HgMessage *reply)
+{
+    HgCall *call = read->call;
+    HgCopy *copy = &call->caller->copy;
+    if (!call->claim || !has_ledger(call) || !reply->whole || !hg_message_is_success(reply))
+        return;
+    if (read->lock)
+        hg_copy_clear(copy);
+    bool exact = read->lock && hg_claim_is_undisturbed(call->claim, hg_call_name(call)) &&
+                 !hg_call_may_be_transformed(&call->message) && hg_call_may_write(call);
+    see_tables(read, reply);
+    if (exact) {
+        copy->lock = read->lock;
+        copy->began = call->arrived.steady;
+        copy->ended = hg_fence_clock(call->fence);
     }
 }
 
@@ -324,11 +342,11 @@ void hg_read_reply(HgReadCall *read, const HgMessage *reply, const char *problem
     switch (hg_call_kind(call)) {
     case HG_METHOD_GET_TABLE:
     case HG_METHOD_GET_TABLES:
-        see_tables(read, reply);
+        see_reply(read, reply);
         break;
     case HG_METHOD_DROP_DATABASE:
         if (hg_message_is_success(reply) && hg_call_name(call))
-            hg_ledger_apply(read->ledger, hg_call_name(call),
+            hg_ledger_apply(call->ledger, hg_call_name(call),
                             &(HgHistoryEvent){.kind = HG_HISTORY_DATABASE_DROPPED});
         break;
     case HG_METHOD_SET_UGI:
@@ -340,7 +358,7 @@ void hg_read_reply(HgReadCall *read, const HgMessage *reply, const char *problem
     case HG_METHOD_HEARTBEAT:
     case HG_METHOD_UNLOCK:
     case HG_METHOD_END_TRANSACTION:
-        hg_locks_note(read->locks, call->caller, &call->message, reply, call->now->steady);
+        hg_locks_note(call->locks, call->caller, &call->message, reply, call->now->steady);
         break;
     default:
         break;

@@ -7,12 +7,10 @@
 #pragma once
 
 #include "rules/call.h"
-#include "rules/ledger/ledger.h"
-#include "rules/locks.h"
 
 typedef struct HgReadCall HgReadCall;
 
-HgReadCall *hg_read_begin(HgCall *call, HgLedger *ledger, HgLocks *locks);
+HgReadCall *hg_read_begin(HgCall *call);
 HgStep hg_read_step(HgReadCall *read);
 HgReplyUse hg_read_reply_begins(HgReadCall *read, const HgHeader *header);
 void hg_read_reply(HgReadCall *read, const HgMessage *reply, const char *problem);

@@ -8,6 +8,8 @@
 /* How often a check is repeated because the table changed while it ran. */
 #define RECHECKS_MAX 2
 
+#define JUST_READ (100 * G_TIME_SPAN_MILLISECOND)
+
 #define BACK_OFF G_TIME_SPAN_MINUTE
 
 static void set_table(HgStored *stored, const HgTable *table, const HgState *state)
@@ -69,7 +71,7 @@ void hg_stored_see(const HgStored *stored, const HgHistoryEvent *seen)
         notice_outside_write(stored, history, seen);
     if (!seen->raced && differs)
         hg_claim_disturb(call->claim, stored->name);
-    g_auto(HgAlert) alert = hg_ledger_apply(stored->ledger, stored->name, seen);
+    g_auto(HgAlert) alert = hg_ledger_apply(stored->call->ledger, stored->name, seen);
     hg_report_alert(call, stored->name, &alert, HG_OUTCOME_APPLIED, NULL);
 }
 
@@ -127,6 +129,19 @@ void hg_stored_assume(HgStored *stored)
 {
     const HgKnownState *current = hg_history_current(hg_stored_history(stored));
     set_table(stored, NULL, current ? current->state : NULL);
+}
+
+bool hg_stored_was_just_read(const HgStored *stored)
+{
+    const HgCall *call = stored->call;
+    const HgCopy *copy = &call->copy;
+    int64_t now = call->now->steady;
+    if (!copy->lock || !hg_copy_of(copy, stored->name) || now - copy->began >= JUST_READ)
+        return false;
+    const HgHistory *history = hg_stored_history(stored);
+    return hg_locks_held_by(call->locks, &call->caller->address, stored->name, now) == copy->lock &&
+           hg_claim_is_undisturbed_since(call->claim, stored->name, copy->ended) &&
+           hg_history_is_at(history, copy->state) && !history->regression;
 }
 
 /* The guard's own compare-and-set, if it makes one. */
@@ -200,7 +215,7 @@ void hg_stored_take_restore(HgStored *stored, HgOutcome outcome)
         HgHistoryEvent written = hg_stored_event(stored, HG_HISTORY_WRITTEN, state, head);
         written.cause = HG_CAUSE_RESTORE;
         written.previous = state->previous;
-        g_auto(HgAlert) alert = hg_ledger_apply(stored->ledger, stored->name, &written);
+        g_auto(HgAlert) alert = hg_ledger_apply(stored->call->ledger, stored->name, &written);
         hg_report_alert(stored->call, stored->name, &alert, HG_OUTCOME_APPLIED, NULL);
         set_table(stored, head, state);
     }

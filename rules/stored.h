@@ -4,12 +4,10 @@
 #pragma once
 
 #include "rules/call.h"
-#include "rules/ledger/ledger.h"
 
-/* It starts with only the first three set, which it borrows. */
+/* It starts with only the first two set, which it borrows. */
 typedef struct {
     HgCall *call;
-    HgLedger *ledger;
     const HgName *name;
 
     bool checked;
@@ -30,7 +28,7 @@ void hg_stored_clear(HgStored *stored);
 /* Valid until the ledger is next used. */
 static inline const HgHistory *hg_stored_history(const HgStored *stored)
 {
-    return hg_ledger_find(stored->ledger, stored->name);
+    return hg_ledger_find(stored->call->ledger, stored->name);
 }
 
 /* An event, with what the call and its claim know of the circumstances. `state` and `table` may be NULL. */
@@ -46,6 +44,10 @@ void hg_stored_take_check(HgStored *stored, const HgMessage *reply, const char *
 
 /* In place of a check: takes the ledger's newest state for the stored one. */
 void hg_stored_assume(HgStored *stored);
+
+/* Whether the connection's last call has read the table, under a Hive lock, so lately that a check would show
+ * the same. Only a writer that ignores both the guard and that lock can have come between. */
+bool hg_stored_was_just_read(const HgStored *stored);
 
 /* `alter` with `table` in place of its own, and without the client's compare-and-set. */
 GBytes *hg_stored_replace(const HgStored *stored, const HgMessage *alter, const HgTable *table);

@@ -28,10 +28,10 @@ struct HgTableWrite {
     HgAlert alert;    /* what the write's outcome set off */
 };
 
-HgTableWrite *hg_table_write_new(HgCall *call, HgLedger *ledger, const HgName *name, const HgAlter *alter,
+HgTableWrite *hg_table_write_new(HgCall *call, const HgName *name, const HgAlter *alter,
                                  const HgParameterUpdate *update)
 {
-    const HgHistory *history = hg_ledger_find(ledger, name);
+    const HgHistory *history = hg_ledger_find(call->ledger, name);
     HgTableWrite *write = g_new(HgTableWrite, 1);
     *write = (HgTableWrite){
         .call = call,
@@ -39,7 +39,7 @@ HgTableWrite *hg_table_write_new(HgCall *call, HgLedger *ledger, const HgName *n
         .new_name = alter && !hg_name_equal(name, alter->new_name) ? alter->new_name : NULL,
         .alter = alter,
         .update = update,
-        .stored = {.call = call, .ledger = ledger, .name = name},
+        .stored = {.call = call, .name = name},
         .access_time_seen = history->count ? history->access_time : INT32_MAX,
         .judgement = hg_judgement_of(HG_REASON_UNSENT),
     };
@@ -225,11 +225,9 @@ static void apply_hold(HgTableWrite *write)
         *judgement = hg_judgement_of(stored->refused ? HG_REASON_NOT_RESTORED : HG_REASON_HELD);
 }
 
-HgVerdict hg_table_write_judge(HgTableWrite *write)
+static void decide(HgTableWrite *write)
 {
     const HgCall *call = write->call;
-    if (!write->stored.checked)
-        hg_stored_assume(&write->stored);
     HgJudgement *judgement = &write->judgement;
     *judgement = judge_sent(write);
     /* An action cannot tell what a check would have found, nor refuse a call that cannot be answered. */
@@ -241,6 +239,33 @@ HgVerdict hg_table_write_judge(HgTableWrite *write)
     /* Its table was read before the commit that has landed since, and no action or rewrite can mend that. */
     if (context_says(write, HG_CONTEXT_REPAIR) && !write->facts.override && !hg_call_is_passive(call))
         *judgement = hg_judgement_of(write->stored.state ? HG_REASON_CONFLICT : HG_REASON_UNCHECKED_POINTER);
+}
+
+void hg_table_write_spare_check(HgTableWrite *write)
+{
+    HgStored *stored = &write->stored;
+    /* The copy is only hashes, which leave out some parameters that a compare-and-set could name. */
+    if (!write->alter || !hg_stored_was_just_read(stored) ||
+        (write->alter->expected.key.data &&
+         !hg_slice_equal(write->alter->expected.key, HG_LITERAL(HG_KEY_POINTER))))
+        return;
+    HgTableWrite trial = *write;
+    trial.stored.state = write->call->copy.state;
+    trial.stored.checked = true;
+    decide(&trial);
+    if (trial.judgement.rule != HG_RULE_COMMIT || trial.judgement.verdict != HG_VERDICT_PASS)
+        return;
+    stored->state = hg_state_ref(trial.stored.state);
+    stored->checked = true;
+}
+
+HgVerdict hg_table_write_judge(HgTableWrite *write)
+{
+    const HgCall *call = write->call;
+    HgJudgement *judgement = &write->judgement;
+    if (!write->stored.checked)
+        hg_stored_assume(&write->stored);
+    decide(write);
 
     bool rewrites = judgement->verdict == HG_VERDICT_REWRITE && judgement->rewrite != HG_REWRITE_NOTHING;
     if (rewrites && write->update)
@@ -367,7 +392,7 @@ static void suspect_caller(HgAlert *alert, const HgCall *call)
 /* Tells the ledger that the table has become `state`, or may have. NULL says that nobody knows its state. */
 static void tell_ledger(HgTableWrite *write, HgHistoryEventKind kind, const HgState *state)
 {
-    HgLedger *ledger = write->stored.ledger;
+    HgLedger *ledger = write->call->ledger;
     const HgName *name = write->name;
     if (kind == HG_HISTORY_WRITTEN && write->new_name) {
         hg_ledger_apply(ledger, name, &(HgHistoryEvent){HG_HISTORY_RENAMED, .new_name = write->new_name});
@@ -426,14 +451,14 @@ void hg_table_write_deliver(const HgTableWrite *write, HgDelivery delivery)
     /* A client that gave up on its commit reads the table to learn what became of it. */
     if (!state ||
         (delivery == HG_CLIENT_GONE &&
-         (!state->pointer || hg_ledger_find(write->stored.ledger, name)->glimpsed != state->pointer)))
+         (!state->pointer || hg_ledger_find(write->call->ledger, name)->glimpsed != state->pointer)))
         return;
     HgHistoryEvent delivered = hg_stored_event(&write->stored, HG_HISTORY_DELIVERED, state, write->table);
     delivered.cause = cause_of(write);
     /* The server gives a new table a location if it has none, and can move one that is renamed. */
     if (delivered.restorable && !state->pointer && !hg_state_is_view(state))
         delivered.restorable = write->table->location.len && !write->new_name;
-    hg_ledger_apply(write->stored.ledger, name, &delivered);
+    hg_ledger_apply(write->call->ledger, name, &delivered);
 }
 
 /* The names of the parameters and fields that the call changes, as HgSlice. */

@@ -10,7 +10,7 @@
 typedef struct HgTableWrite HgTableWrite;
 
 /* It borrows all of these. At most one of `alter` and `update` is set. */
-HgTableWrite *hg_table_write_new(HgCall *call, HgLedger *ledger, const HgName *name, const HgAlter *alter,
+HgTableWrite *hg_table_write_new(HgCall *call, const HgName *name, const HgAlter *alter,
                                  const HgParameterUpdate *update);
 
 HgStored *hg_table_write_stored(HgTableWrite *write);
@@ -21,6 +21,9 @@ void hg_table_write_announce(const HgTableWrite *write);
 /* What must happen before it is judged. */
 bool hg_table_write_needs_check(const HgTableWrite *write);
 bool hg_table_write_needs_restore(const HgTableWrite *write);
+
+/* Counts as checked if it is an alter that passes as a commit on what its connection has just read. */
+void hg_table_write_spare_check(HgTableWrite *write);
 
 /* Sets the judgement, with the policy's action applied, and prepares any rewrite. */
 HgVerdict hg_table_write_judge(HgTableWrite *write);

@@ -40,7 +40,7 @@ bool hg_write_covers(const HgMethod *method)
            method->kind == HG_METHOD_CREATE || method->kind == HG_METHOD_DROP;
 }
 
-HgWriteCall *hg_write_begin(HgCall *call, HgLedger *ledger)
+HgWriteCall *hg_write_begin(HgCall *call)
 {
     HgWriteCall *write = g_new0(HgWriteCall, 1);
     const HgMessage *message = &call->message;
@@ -57,7 +57,7 @@ HgWriteCall *hg_write_begin(HgCall *call, HgLedger *ledger)
         const HgParameterUpdate *update =
             updates ? &g_array_index(write->updates, HgParameterUpdate, i) : NULL;
         names[i] = update ? update->name : alters ? write->alter.name : g_ptr_array_index(message->names, i);
-        write->tables[i] = hg_table_write_new(call, ledger, names[i], alters ? &write->alter : NULL, update);
+        write->tables[i] = hg_table_write_new(call, names[i], alters ? &write->alter : NULL, update);
     }
     /* A rename locks its new name too. */
     names[write->count] = write->alter.new_name;
@@ -265,6 +265,8 @@ static HgStep lock(HgWriteCall *write)
         return send_now(write, PHASE_SENT, NULL);
     if (!write->call->held_up_by && !hg_claim_lock(write->call->claim))
         return wait_for_fence(write, PHASE_LOCKING, HG_NEVER);
+    if (write->count && !write->call->has_waited && !write->call->held_up_by)
+        hg_table_write_spare_check(write->tables[0]);
     return check(write);
 }
 
@@ -404,7 +406,7 @@ bool hg_write_has_more(const HgWriteCall *write)
 
 void hg_write_go_on(HgWriteCall *write, HgDelivery delivery)
 {
-    write->mend = hg_mend_new(write->call, stored_at(write, 0)->ledger);
+    write->mend = hg_mend_new(write->call);
     for (size_t i = 0; name_at(write, i); i++) {
         bool repeated = i == write->count && hg_name_equal(name_at(write, i), name_at(write, 0));
         if (!repeated)

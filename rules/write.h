@@ -7,13 +7,12 @@
 #pragma once
 
 #include "rules/call.h"
-#include "rules/ledger/ledger.h"
 
 typedef struct HgWriteCall HgWriteCall;
 
 bool hg_write_covers(const HgMethod *method);
 
-HgWriteCall *hg_write_begin(HgCall *call, HgLedger *ledger);
+HgWriteCall *hg_write_begin(HgCall *call);
 
 /* Tells the store of the write, once its tables are loaded and before its first step. */
 void hg_write_announce(const HgWriteCall *write);

@@ -1,4 +1,4 @@
-/* For LD_PRELOAD: shifts the clocks by the three counts of seconds in the file that SHIFTED_CLOCK names. */
+/* For LD_PRELOAD: shifts the clocks by the seconds in the file that SHIFTED_CLOCK names, or stops one. */
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -12,6 +12,7 @@ static const volatile struct {
     int64_t wall;
     int64_t steady;
     int64_t suspended;
+    int64_t stopped; /* unless 0, the steady clock stands at these nanoseconds, and is shifted from there */
 } * shift;
 
 __attribute__((constructor)) static void map_shift(void)
@@ -31,8 +32,12 @@ int clock_gettime(clockid_t clock, struct timespec *now)
 
     if (shift && (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE))
         now->tv_sec += shift->wall;
-    if (shift && (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_COARSE))
+    if (shift && (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_COARSE)) {
+        int64_t stopped = shift->stopped;
+        if (stopped)
+            *now = (struct timespec){stopped / 1000000000, stopped % 1000000000};
         now->tv_sec += shift->steady;
+    }
     if (shift && clock == CLOCK_BOOTTIME)
         now->tv_sec += shift->suspended;
     return result;

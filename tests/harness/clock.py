@@ -1,8 +1,11 @@
 """Clocks that a test can step, for one process."""
 
+import contextlib
 import hashlib
 import struct
 import subprocess
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness.support import cached
@@ -23,7 +26,7 @@ class Clock:
 
     def __init__(self, directory: Path) -> None:
         self._file = directory / "clock"
-        self._file.write_bytes(bytes(24))
+        self._file.write_bytes(bytes(32))
         self._suspended = 0
         self.environment = {
             "LD_PRELOAD": str(_library()),
@@ -47,7 +50,16 @@ class Clock:
         self._suspended += seconds
         self._write(16, self._suspended)
 
-    def _write(self, offset: int, seconds: int) -> None:
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        """Meanwhile only `skip` moves the monotonic clock."""
+        self._write(24, time.monotonic_ns())
+        try:
+            yield
+        finally:
+            self._write(24, 0)
+
+    def _write(self, offset: int, value: int) -> None:
         with self._file.open("r+b") as file:
             file.seek(offset)
-            file.write(struct.pack("q", seconds))
+            file.write(struct.pack("q", value))

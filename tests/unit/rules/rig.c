@@ -278,9 +278,7 @@ Call *start(const char *user, GBytes *bytes)
     g_ptr_array_add(rig.calls, call);
     call->call = test_decode_call(bytes);
     call->call.user = user ? g_bytes_new(user, strlen(user)) : NULL;
-    HgAddress address = hg_address_of_ip((uint8_t[]){10, 0, 0, 7}, 4, 40000);
-    g_autoptr(HgCaller) caller =
-        rig.caller ? hg_caller_ref(rig.caller) : hg_caller_new(&address, rig.calls->len);
+    g_autoptr(HgCaller) caller = rig.caller ? hg_caller_ref(rig.caller) : connection_from(7);
     if (!rig.unguarded)
         call->exchange = hg_exchange_new(rig.engine, caller, &call->call, false, call);
     step(call);
@@ -376,6 +374,42 @@ const HgTable *read_table(void)
 {
     assert_true(call("reader", read_call("t"))->success);
     return stored();
+}
+
+HgCaller *connection_from(uint8_t host)
+{
+    HgAddress address = hg_address_of_ip((uint8_t[]){10, 0, 0, host}, 4, 40000);
+    return hg_caller_new(&address, rig.calls->len);
+}
+
+static void call_on_lock(const char *method, int64_t id)
+{
+    HgWriter writer = test_begin_call(HG_PROTOCOL_BINARY, method);
+    hg_write_struct_field(&writer, 1);
+    hg_write_number_field(&writer, 1, HG_TYPE_I64, id);
+    call("locker", test_finish(&writer));
+}
+
+int64_t take_lock(const char *name)
+{
+    const int exclusive = 3;
+    HgWriter writer = test_begin_call(HG_PROTOCOL_BINARY, "lock");
+    hg_write_struct_field(&writer, 1);
+    hg_write_field(&writer, 1, HG_TYPE_LIST);
+    hg_write_list(&writer, HG_TYPE_STRUCT, 1);
+    hg_write_struct(&writer);
+    hg_write_number_field(&writer, 1, HG_TYPE_I32, exclusive);
+    hg_write_string_field(&writer, 3, HG_LITERAL("db"));
+    hg_write_string_field(&writer, 4, hg_slice_of(name));
+    hg_write_end(&writer);
+    call("locker", test_finish(&writer));
+    call_on_lock("check_lock", rig.server.last_lock);
+    return rig.server.last_lock;
+}
+
+void release_lock(int64_t id)
+{
+    call_on_lock("unlock", id);
 }
 
 const char *pointer_shown(const Call *read)

@@ -121,6 +121,13 @@ void create(const HgTable *sent);
 void commit(const char *pointer, const char *previous);
 const HgTable *read_table(void);
 
+/* A connection from 10.0.0.`host`. */
+HgCaller *connection_from(uint8_t host);
+
+/* An exclusive Hive lock on a table of db, which the client waits for until it has it. */
+int64_t take_lock(const char *name);
+void release_lock(int64_t id);
+
 /* The pointer in the reply that a read's client got. */
 const char *pointer_shown(const Call *read);
 

@@ -194,6 +194,160 @@ TEST(past_their_bound_the_most_silent_locks_are_forgotten)
     assert_true(g_str_has_prefix(locks(), "1 flink waiting 0/0;3 flink"));
 }
 
+/* A client at 10.0.0.7 locks the table, and reads M1 on another connection, which later calls use. */
+static int64_t lock_and_read(void)
+{
+    g_clear_pointer(&rig.caller, hg_caller_unref);
+    create(iceberg("M1", NULL));
+    int64_t lock = take_lock("t");
+    rig.caller = connection_from(7);
+    read_table();
+    return lock;
+}
+
+static Call *start_elsewhere(GBytes *bytes)
+{
+    HgCaller *own = g_steal_pointer(&rig.caller);
+    Call *made = start("other", bytes);
+    rig.caller = own;
+    return made;
+}
+
+static unsigned checks_for(GBytes *bytes)
+{
+    unsigned before = rig.server.checks;
+    call("committer", bytes);
+    return rig.server.checks - before;
+}
+
+#define assert_commit_checks(count) assert_int_equal(checks_for(commit_call("M2", "M1", false)), count)
+
+TEST(a_read_under_the_hive_lock_stands_in_for_a_commits_check)
+{
+    lock_and_read();
+    run(start_elsewhere(read_call("t")));
+    run(start_elsewhere(test_create(HG_PROTOCOL_BINARY, named(hive_table(), "other"))));
+    pass_time(100 * G_TIME_SPAN_MILLISECOND - 1);
+    assert_commit_checks(0);
+    assert_record("pass commit applied");
+    assert_string_equal(record(0)->stored, "M1");
+    assert_int_equal(checks_for(commit_call("M3", "M2", true)), 1);
+    read_table();
+    assert_int_equal(checks_for(commit_call("M4", "M3", true)), 0);
+    assert_pointer("M4");
+}
+
+TEST(that_read_must_be_the_last_call_and_have_begun_within_100_ms)
+{
+    lock_and_read();
+    call("committer", test_call(HG_PROTOCOL_BINARY, "get_all_databases", NULL));
+    assert_commit_checks(1);
+
+    lock_and_read();
+    Call *slow = start("committer", read_call("t"));
+    pass_time(100 * G_TIME_SPAN_MILLISECOND);
+    run(slow);
+    assert_commit_checks(1);
+}
+
+TEST(its_address_must_have_had_that_tables_lock_all_the_while)
+{
+    int64_t lock = lock_and_read();
+    HgCaller *reader = g_steal_pointer(&rig.caller);
+    release_lock(lock);
+    take_lock("t");
+    rig.caller = reader;
+    assert_commit_checks(1);
+
+    lock = lock_and_read();
+    hg_caller_unref(rig.caller);
+    rig.caller = connection_from(8);
+    read_table();
+    assert_commit_checks(1);
+
+    release_lock(lock);
+    take_lock("other");
+    read_table();
+    assert_int_equal(checks_for(commit_call("M3", "M2", false)), 1);
+}
+
+TEST(no_write_may_have_overlapped_or_followed_it)
+{
+    lock_and_read();
+    run(start_elsewhere(alter_call(touched(stored(), 50))));
+    assert_commit_checks(1);
+
+    lock_and_read();
+    Call *read = start("committer", read_call("t"));
+    run(start_elsewhere(alter_call(touched(stored(), 60))));
+    run(read);
+    assert_commit_checks(1);
+
+    lock_and_read();
+    run(start_elsewhere(drop_call()));
+    assert_commit_checks(1);
+    assert_record("block unchecked refused");
+
+    lock_and_read();
+    run(start_elsewhere(rename_call("t", named(stored(), "u"))));
+    assert_commit_checks(1);
+
+    lock_and_read();
+    run(start_elsewhere(test_call(HG_PROTOCOL_BINARY, "drop_database", TEST_STRINGS("db"))));
+    assert_commit_checks(1);
+}
+
+TEST(a_shadow_write_in_the_server_counts_too)
+{
+    lock_and_read();
+    rig.policy->mode = HG_MODE_SHADOW;
+    Call *shadow = start_elsewhere(commit_call("N2", "M1", false));
+    rig.policy->mode = HG_MODE_ENFORCE;
+    serve(shadow);
+    assert_false(call("committer", commit_call("M2", "M1", false))->success);
+    assert_pointer("N2");
+}
+
+TEST(a_commit_that_has_to_wait_is_checked_afterwards)
+{
+    lock_and_read();
+    Call *read = start_elsewhere(read_call("t"));
+    Call *write = start("committer", commit_call("M2", "M1", false));
+    assert_int_equal(write->state, CALL_WAITING);
+    run(read);
+    model_store(&rig.server, iceberg("N2", "M1"));
+    assert_false(run(write)->success);
+    assert_pointer("N2");
+}
+
+TEST(a_read_of_a_table_that_went_back_stands_in_for_nothing)
+{
+    const HgTable *copy = copy_overtaken_by_a_commit();
+    model_store(&rig.server, touched(copy, 50));
+    rig.policy->actions[HG_RULE_REGRESSED] = HG_ACTION_AUDIT;
+    rig.server.refuses_writes = true;
+    run(start("reader", read_call("t")));
+    rig.server.refuses_writes = false;
+    take_lock("t");
+    rig.caller = connection_from(7);
+    assert_string_equal(pointer_shown(call("reader", read_call("t"))), "M1");
+    assert_false(call("reader", commit_call("N2", "M1", false))->success);
+    assert_pointer("M2");
+}
+
+TEST(any_other_verdict_rests_on_a_check)
+{
+    lock_and_read();
+    assert_int_equal(checks_for(alter_call(with(stored(), "comment", "new"))), 1);
+    assert_record("pass plain applied");
+    read_table();
+    assert_int_equal(checks_for(commit_call("M3", "M2", false)), 1);
+    assert_record("block forked-commit refused");
+    read_table();
+    rig.policy->actions[HG_RULE_COMMIT] = HG_ACTION_BLOCK;
+    assert_commit_checks(1);
+}
+
 TEST(the_last_scope_that_matches_the_source_decides)
 {
     HgNetwork network;
@@ -233,6 +387,14 @@ int main(void)
         RIG_TEST(an_alter_with_no_table_is_left_to_the_server),
         RIG_TEST(locks_are_shown_until_they_are_released_on_any_connection),
         RIG_TEST(past_their_bound_the_most_silent_locks_are_forgotten),
+        RIG_TEST(a_read_under_the_hive_lock_stands_in_for_a_commits_check),
+        RIG_TEST(that_read_must_be_the_last_call_and_have_begun_within_100_ms),
+        RIG_TEST(its_address_must_have_had_that_tables_lock_all_the_while),
+        RIG_TEST(no_write_may_have_overlapped_or_followed_it),
+        RIG_TEST(a_shadow_write_in_the_server_counts_too),
+        RIG_TEST(a_commit_that_has_to_wait_is_checked_afterwards),
+        RIG_TEST(a_read_of_a_table_that_went_back_stands_in_for_nothing),
+        RIG_TEST(any_other_verdict_rests_on_a_check),
         RIG_TEST(the_last_scope_that_matches_the_source_decides),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,11 +9,20 @@
 typedef enum {
     COMMITTER,
     LOCK_FREE_COMMITTER,
-    HOOK,       /* writes its copy back with the time */
-    STATISTICS, /* writes its copy back with a new parameter */
-    BATCH,      /* replaces the parameters of both tables in one call */
+    LOCKING_COMMITTER, /* takes the Hive lock, and reads and writes on one connection */
+    HOOK,              /* writes its copy back with the time */
+    STATISTICS,        /* writes its copy back with a new parameter */
+    BATCH,             /* replaces the parameters of both tables in one call */
     READER,
 } Role;
+
+/* A condition under which a read stands in for the check, that a run does without. */
+typedef enum {
+    DROP_NOTHING,
+    DROP_LOCK,     /* the lock keeps nobody out */
+    DROP_AGE,      /* the read seems new */
+    DROP_NO_WRITE, /* it seems to have ended after every write */
+} Dropped;
 
 typedef struct {
     bool stale_writers;
@@ -22,6 +31,8 @@ typedef struct {
     bool faults;         /* broken connections, and clients that go away */
     bool forgetting;
     bool only_lock_free;
+    bool hive_locks; /* and a committer that goes round the guard, but heeds them until they expire */
+    Dropped dropped;
     bool shadow;
     bool unguarded;
 } Scenario;
@@ -35,6 +46,8 @@ typedef struct {
     const HgTable *copy; /* what its read returned */
     bool listener_due;   /* the server has yet to write that copy back */
     bool orphan;         /* the connection broke, and the server still works on the call */
+    HgCaller *connection;
+    int64_t lock; /* the Hive lock that it has yet to release, or 0 */
 } Actor;
 
 typedef struct {
@@ -44,6 +57,10 @@ typedef struct {
     Actor actors[12];
     GPtrArray *acknowledged[TABLES];
     const HgTable *late_copy;
+    size_t cast;     /* how many of the actors take part */
+    Actor *last;     /* the one that acted last */
+    Actor *holder;   /* of the Hive lock on the first table, as the server sees it */
+    unsigned spared; /* writes that were sent with no check */
     int files;
     bool lost;
 } World;
@@ -55,6 +72,7 @@ typedef struct {
     unsigned restores;
     unsigned unknown;
     unsigned findings;
+    unsigned spared;
 } Totals;
 
 static const char *const names[TABLES] = {"t", "u"};
@@ -120,10 +138,11 @@ static GBytes *make_write(World *world, Actor *actor)
     switch (actor->role) {
     case COMMITTER:
     case LOCK_FREE_COMMITTER:
+    case LOCKING_COMMITTER:
         actor->pointer = fresh;
         copy = with(with(copy, HG_KEY_POINTER, fresh), HG_KEY_PREVIOUS, previous);
         return test_alter(&(TestAlter){.table = chance(world, 30) ? touched(copy, 0) : copy,
-                                       .expected = actor->role == COMMITTER ? NULL : previous});
+                                       .expected = actor->role == LOCK_FREE_COMMITTER ? previous : NULL});
     case HOOK:
         return alter_call(touched(copy, clock_time()));
     case STATISTICS:
@@ -133,6 +152,42 @@ static GBytes *make_write(World *world, Actor *actor)
                                              : TEST_STRINGS("u", "k", fresh, "t", "k", fresh));
     default:
         return NULL;
+    }
+}
+
+/* Before each read it locks anew. It goes without now and then, and while another has the lock. */
+static void relock(World *world, Actor *actor)
+{
+    rig.caller = connection_from((uint8_t)(10 + actor - world->actors));
+    if (actor->lock)
+        release_lock(actor->lock);
+    actor->lock = 0;
+    if (world->holder == actor)
+        world->holder = NULL;
+    if (!world->holder && chance(world, 80)) {
+        actor->lock = take_lock(actor->table);
+        world->holder = actor;
+    }
+    g_clear_pointer(&actor->connection, hg_caller_unref);
+    actor->connection = g_steal_pointer(&rig.caller);
+}
+
+/* A write with no check must build on the stored pointer, whether or not that was acknowledged. */
+static void start_on_connection(World *world, Actor *actor)
+{
+    if (!actor->write)
+        relock(world, actor);
+    if (world->scenario.dropped == DROP_AGE)
+        actor->connection->copy.began = rig.now.steady;
+    if (world->scenario.dropped == DROP_NO_WRITE)
+        actor->connection->copy.ended = UINT64_MAX;
+    rig.caller = actor->connection;
+    actor->call = start("actor", actor->write ? g_bytes_ref(actor->write) : read_call(actor->table));
+    rig.caller = NULL;
+    if (actor->write && actor->call->step == HG_STEP_FORWARD) {
+        world->spared++;
+        world->lost |= !hg_slice_equal(hg_table_parameter(actor->copy, HG_KEY_POINTER),
+                                       hg_slice_of(stored_parameter(HG_KEY_POINTER)));
     }
 }
 
@@ -150,7 +205,10 @@ static void call_next(World *world, Actor *actor)
     } else if (answered) {
         actor->write = make_write(world, actor);
     }
-    actor->call = start("actor", actor->write ? g_bytes_ref(actor->write) : read_call(actor->table));
+    if (actor->role == LOCKING_COMMITTER)
+        start_on_connection(world, actor);
+    else
+        actor->call = start("actor", actor->write ? g_bytes_ref(actor->write) : read_call(actor->table));
 }
 
 static void fire_listener(Actor *actor)
@@ -179,6 +237,12 @@ static void act(World *world, Actor *actor, bool winding_down)
     } else if (at_server && call->state == CALL_SENT) {
         call->client_gone |= world->scenario.faults && chance(world, 3);
         serve(call);
+        /* A server can fail after it has stored the table. */
+        if (world->scenario.hive_locks && actor->write && call->step == HG_STEP_FORWARD &&
+            chance(world, 25)) {
+            hg_message_clear(&call->reply);
+            call->reply = test_decode_reply(test_exception_reply(&call->sent.header, 2, "a listener failed"));
+        }
         if (!actor->write && call->step == HG_STEP_FORWARD) {
             actor->copy = copy_of(actor->table);
             actor->listener_due = world->scenario.listeners && actor->role == READER;
@@ -203,6 +267,33 @@ static void let_time_pass(World *world)
     pass_time(SECOND);
 }
 
+/* The guard cannot defend such a commit against a call that is under way. */
+static void commit_round_the_guard(World *world)
+{
+    for (size_t i = 0; i < world->cast; i++) {
+        const Actor *actor = &world->actors[i];
+        if ((actor->call && actor->call->state != CALL_DONE) || actor->orphan || actor->listener_due)
+            return;
+    }
+    if (world->holder && world->scenario.dropped != DROP_LOCK) {
+        pass_time(100 * G_TIME_SPAN_MILLISECOND);
+        world->holder = NULL;
+    }
+    const char *pointer = text("M%d", ++world->files);
+    model_store(&rig.server, iceberg(pointer, stored_parameter(HG_KEY_POINTER)));
+    g_ptr_array_add(world->acknowledged[0], (gpointer)pointer);
+}
+
+/* With Hive locks, an actor mostly ends its call before another acts, or every commit would have to wait. */
+static Actor *choose_actor(World *world)
+{
+    const Call *call = world->last ? world->last->call : NULL;
+    bool at_server = call && (call->state == CALL_SENT || call->state == CALL_SERVED);
+    if (!world->scenario.hive_locks || !call || !chance(world, at_server ? 93 : 40))
+        world->last = &world->actors[g_rand_int_range(world->random, 0, (gint32)world->cast)];
+    return world->last;
+}
+
 static void take_step(World *world)
 {
     const Scenario *scenario = &world->scenario;
@@ -215,7 +306,9 @@ static void take_step(World *world)
             model_store(&rig.server, world->late_copy);
         world->late_copy = world->late_copy ? NULL : copy_of("t");
     }
-    act(world, &world->actors[g_rand_int_range(world->random, 0, G_N_ELEMENTS(world->actors))], false);
+    if (scenario->hive_locks && chance(world, 10))
+        commit_round_the_guard(world);
+    act(world, choose_actor(world), false);
 
     /* A late listener does undo a commit for a while; what counts is that no commit builds on that. */
     for (size_t i = 0; !scenario->late_listeners && i < TABLES; i++) {
@@ -240,6 +333,9 @@ static void cast_actors(World *world)
             role = LOCK_FREE_COMMITTER;
         world->actors[i] = (Actor){.role = role, .table = names[i >= 7]};
     }
+    world->cast = scenario->hive_locks ? 4 : G_N_ELEMENTS(roles);
+    if (scenario->hive_locks)
+        world->actors[0].role = world->actors[2].role = LOCKING_COMMITTER;
 }
 
 /* With no new calls and no timeouts, every call must end: nothing deadlocks, and no wake-up is lost. */
@@ -265,7 +361,7 @@ static void check_calls(const World *world)
         const Call *made = g_ptr_array_index(rig.calls, i);
         require(world, made->step == HG_STEP_FORWARD && made->messages == 1);
     }
-    if (!scenario->shadow && !scenario->late_listeners)
+    if (!scenario->shadow && !scenario->late_listeners && !scenario->dropped)
         require(world, count_records("alert") == 0);
 }
 
@@ -292,19 +388,22 @@ static void simulate(const Scenario *scenario, guint32 seed, Totals *totals)
         take_step(&world);
     wind_down(&world);
     check_calls(&world);
-    require(&world, !world.lost || scenario->unguarded || scenario->shadow);
+    require(&world, !world.lost || scenario->unguarded || scenario->shadow || scenario->dropped);
 
     totals->runs_with_loss += world.lost;
     totals->rewrites += count_records("rewrite");
     totals->restores += count_records("alert restored");
     totals->unknown += count_records("pass commit unknown");
     totals->findings += count_findings();
+    totals->spared += world.spared;
     for (size_t i = 0; i < TABLES; i++) {
         totals->commits += world.acknowledged[i]->len;
         g_ptr_array_unref(world.acknowledged[i]);
     }
-    for (size_t i = 0; i < G_N_ELEMENTS(world.actors); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(world.actors); i++) {
         g_clear_pointer(&world.actors[i].write, g_bytes_unref);
+        g_clear_pointer(&world.actors[i].connection, hg_caller_unref);
+    }
     g_rand_free(world.random);
     require(&world, rig_tear_down(NULL) == 0);
 }
@@ -345,6 +444,15 @@ TEST(listeners_that_the_fence_cannot_see_cause_no_fork)
                 0);
 }
 
+TEST(a_read_under_a_hive_lock_stands_in_for_the_check_only_where_that_loses_no_commit)
+{
+    Scenario scenario = {.hive_locks = true, .listeners = true, .faults = true};
+    assert_true(simulate_all(scenario).spared > SEEDS);
+    simulate_all((Scenario){.hive_locks = true, .stale_writers = true, .forgetting = true});
+    for (scenario.dropped = DROP_LOCK; scenario.dropped <= DROP_NO_WRITE; scenario.dropped++)
+        assert_true(simulate_all(scenario).runs_with_loss > 0);
+}
+
 TEST(shadow_mode_changes_nothing_and_finds_only_real_trouble)
 {
     Totals sick =
@@ -361,6 +469,7 @@ int main(void)
         cmocka_unit_test(stale_writers_and_listeners_lose_no_commit_whatever_breaks_or_is_forgotten),
         cmocka_unit_test(listeners_alone_lose_no_commit),
         cmocka_unit_test(listeners_that_the_fence_cannot_see_cause_no_fork),
+        cmocka_unit_test(a_read_under_a_hive_lock_stands_in_for_the_check_only_where_that_loses_no_commit),
         cmocka_unit_test(shadow_mode_changes_nothing_and_finds_only_real_trouble),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
