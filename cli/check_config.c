@@ -5,33 +5,7 @@
 #include "net/kerberos/context.h"
 #include "net/tls/tls.h"
 
-/* Loads all that a reload would. */
-static HgConfig *load(const char *path, HgExit *status, GError **error)
-{
-    g_auto(GStrv) environment = g_get_environ();
-    g_autoptr(GError) mistakes = NULL;
-    g_autoptr(HgConfig) config = hg_config_load(&(HgConfigSources){path, environment, NULL}, &mistakes);
-
-    if (!config && mistakes->domain == G_FILE_ERROR) {
-        g_propagate_error(error, g_steal_pointer(&mistakes));
-        *status = HG_EXIT_TROUBLE;
-        return NULL;
-    }
-    G_GNUC_UNUSED g_autoptr(HgTls) tls = config ? hg_tls_load(&config->tls, &mistakes) : NULL;
-    if (!mistakes && config->kerberos_keytab)
-        hg_kerberos_check_keytab(config->kerberos_keytab, &mistakes);
-    if (mistakes) {
-        hg_command_report(mistakes);
-        *status = HG_EXIT_FINDINGS;
-        return NULL;
-    }
-    g_auto(GStrv) passwords = hg_passwords_read(config, error);
-    if (!passwords) {
-        *status = HG_EXIT_TROUBLE;
-        return NULL;
-    }
-    return g_steal_pointer(&config);
-}
+#include <unistd.h>
 
 static HgExit run(int argc, char **argv, GError **error)
 {
@@ -46,10 +20,18 @@ static HgExit run(int argc, char **argv, GError **error)
     if (g_strv_length(files) != 1)
         return hg_command_misuse(&hg_check_config_command, error, "name one configuration file");
 
-    HgExit status = HG_EXIT_OK;
-    g_autoptr(HgConfig) config = load(files[0], &status, error);
-    if (!config)
-        return status;
+    /* It loads all that a reload would. */
+    g_autoptr(GError) mistakes = NULL;
+    g_autoptr(HgConfig) config = hg_config_load(&(HgConfigSources){files[0], environ, NULL}, &mistakes);
+    g_autoptr(HgTls) tls = config ? hg_tls_load(&config->tls, &mistakes) : NULL;
+    if (!tls || (config->kerberos_keytab && !hg_kerberos_check_keytab(config->kerberos_keytab, &mistakes))) {
+        hg_command_report(mistakes);
+        return !config && mistakes->domain == G_FILE_ERROR ? HG_EXIT_TROUBLE : HG_EXIT_FINDINGS;
+    }
+    g_auto(GStrv) passwords = hg_passwords_read(config, error);
+    if (!passwords)
+        return HG_EXIT_TROUBLE;
+
     g_autofree char *shown = hg_printable(files[0]);
     if (config->upstreams->len == 0 && !config->discover_namespace)
         g_warning("%s names no upstream, so serve will need --upstream", shown);

@@ -32,9 +32,9 @@ extern const HgCommand hg_check_config_command;
 GStrv hg_command_parse(const HgCommand *command, const GOptionEntry *options, int argc, char **argv,
                        GError **error);
 
-/* The same for a context that the command has filled itself, as with groups of options. */
-GStrv hg_command_parse_context(const HgCommand *command, GOptionContext *context, int argc, char **argv,
-                               GError **error);
+/* The same for groups of options, which it takes over. The first is the main one. */
+GStrv hg_command_parse_groups(const HgCommand *command, GOptionGroup **groups, size_t count, int argc,
+                              char **argv, GError **error);
 
 /* Writes each line of the error to standard error, after "hms-guard: ". */
 void hg_command_report(const GError *error);
@@ -42,6 +42,3 @@ void hg_command_report(const GError *error);
 /* Sets an error for a wrong command line, which points to the command's --help. Returns HG_EXIT_TROUBLE. */
 HgExit hg_command_misuse(const HgCommand *command, GError **error, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
-
-/* The whole program, but for main itself. */
-HgExit hg_command_dispatch(int argc, char **argv);

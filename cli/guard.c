@@ -19,8 +19,7 @@ static void on_record(const HgRecord *record, void *data)
 
     hg_record_append_line(record, line);
     guard->parts.last_record = hg_spool_add(guard->parts.audit, (HgSlice){line->str, line->len});
-    if (guard->meter)
-        hg_meter_note_record(guard->meter, record);
+    hg_meter_note_record(guard->meter, record);
     if (guard->admin)
         hg_admin_note_record(guard->admin, record);
 }
@@ -45,8 +44,7 @@ static void on_call_ended(const HgCallInfo *call, void *data)
         guard->slow_calls++;
         report_slow_call(call);
     }
-    if (guard->meter)
-        hg_meter_note_call(guard->meter, call);
+    hg_meter_note_call(guard->meter, call);
     if (guard->admin)
         hg_admin_note_call(guard->admin, call);
 }
@@ -64,9 +62,8 @@ static bool may_write(void *data)
 {
     const HgGuard *guard = data;
 
-    if (guard->persistence && !hg_persistence_may_write(guard->persistence))
-        return false;
-    return !guard->parts.cluster || hg_cluster_may_write(guard->parts.cluster);
+    return hg_persistence_may_write(guard->persistence) &&
+           (!guard->parts.cluster || hg_cluster_may_write(guard->parts.cluster));
 }
 
 /* A connection cannot move to another guard, so it is closed, and its client connects again. */
@@ -153,33 +150,6 @@ static HgFigures figures_of(void *data)
 static void on_accepted(int fd, const HgAddress *peer, void *data)
 {
     hg_sessions_accept(((HgGuard *)data)->sessions, fd, peer);
-}
-
-static void stop_accepting(void *data)
-{
-    HgGuard *guard = data;
-
-    hg_listener_accept_queued(guard->listener);
-    g_clear_pointer(&guard->listener, hg_listener_free);
-}
-
-static void hand_over(void *data)
-{
-    HgGuard *guard = data;
-
-    hg_meter_stop(guard->meter);
-    hg_persistence_hand_over(guard->persistence);
-    if (guard->parts.cluster)
-        hg_cluster_hand_over(guard->parts.cluster);
-}
-
-void hg_guard_drain(HgGuard *guard)
-{
-    guard->draining = true;
-    if (guard->parts.cluster)
-        hg_cluster_begin_leaving(guard->parts.cluster);
-    guard->stop =
-        hg_stop_begin(&guard->parts, guard->sessions, &(HgStopHooks){stop_accepting, hand_over, guard});
 }
 
 /* A ZooKeeper session cannot give up a password. */
@@ -322,7 +292,6 @@ void hg_guard_free(HgGuard *guard)
                         left.calls + left.write_locks + left.read_locks == 0);
     g_clear_pointer(&guard->admin, hg_admin_free);
     g_clear_pointer(&guard->meter, hg_meter_free);
-    g_clear_pointer(&guard->stop, hg_stop_free);
     hg_pool_free(parts->upstreams);
     g_array_unref(guard->listening);
     g_strfreev(guard->passwords);

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "cli/persistence.h"
-#include "cli/stop.h"
 #include "net/listener.h"
-#include "net/timer.h"
 #include "proxy/admin/admin.h"
 #include "proxy/session/session.h"
 #include "proxy/usage/meter.h"
@@ -12,7 +10,7 @@
 typedef struct {
     HgSessionContext parts; /* it owns them */
     HgSessions *sessions;
-    HgPersistence *persistence; /* NULL until it starts */
+    HgPersistence *persistence; /* NULL until it starts, and so before any call */
     HgMeter *meter;             /* likewise */
     HgListener *listener;       /* NULL unless it accepts connections */
     GArray *listening;          /* HgAddress */
@@ -21,7 +19,6 @@ typedef struct {
 
     HgTime started;
     bool draining;
-    HgStop *stop; /* while draining */
     uint64_t slow_calls;
     uint64_t reloads;
     uint64_t failed_reloads;
@@ -40,6 +37,3 @@ bool hg_guard_start(HgGuard *guard, GError **error);
 
 /* Swaps in a new configuration. On an error nothing has changed. */
 bool hg_guard_configure(HgGuard *guard, HgConfig *config, GError **error);
-
-/* In a tick: begins an orderly stop, which ends by breaking the loop. */
-void hg_guard_drain(HgGuard *guard);

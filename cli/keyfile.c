@@ -19,7 +19,7 @@ static void *unreadable(const char *path, const char *what, const char *cause, G
     return NULL;
 }
 
-char *hg_keyfile_read_text(const char *path, const char *what, GError **error)
+GStrv hg_keyfile_read(const char *path, const char *what, GError **error)
 {
     FILE *file = fopen(path, "rbe");
     if (!file)
@@ -39,7 +39,16 @@ char *hg_keyfile_read_text(const char *path, const char *what, GError **error)
         encoding ? g_convert(bytes, (gssize)len, "UTF-8", encoding, NULL, &len, NULL) : g_strndup(bytes, len);
     if (!text || strlen(text) != len)
         return unreadable(path, what, "it is not text. Save it as UTF-8.", error);
-    return g_steal_pointer(&text);
+
+    g_autoptr(GStrvBuilder) lines = g_strv_builder_new();
+    for (const char *at = text; *at; at += *at == '\n') {
+        g_autofree char *raw = g_strndup(at, strcspn(at, "\r\n"));
+        g_autofree char *line = hg_trim(raw);
+        g_strv_builder_add(lines, line);
+        at += strlen(raw);
+        at += *at == '\r';
+    }
+    return g_strv_builder_end(lines);
 }
 
 /* Where `mark` first starts a word, or the end. */
@@ -58,7 +67,8 @@ static char *without_comment(const char *text)
     return hg_trim(kept);
 }
 
-static char *read_value(const char *text, GError **error)
+/* Returns what is wrong with `text`, or NULL. */
+static const char *read_value(const char *text, char **value)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(quotes); i++) {
         if (!g_str_has_prefix(text, quotes[i][0]))
@@ -66,100 +76,49 @@ static char *read_value(const char *text, GError **error)
         const char *start = text + strlen(quotes[i][0]);
         const char *end = strstr(start, quotes[i][1]);
         g_autofree char *rest = end ? without_comment(end + strlen(quotes[i][1])) : NULL;
-        if (rest && !*rest)
-            return g_strndup(start, end - start);
-        hg_bad_value(error, "a quote must enclose the whole value, and close on the same line.");
-        return NULL;
+        if (!rest || *rest)
+            return "a quote must enclose the whole value, and close on the same line.";
+        *value = g_strndup(start, end - start);
+        /* It can reach past what looked like a comment. */
+        return g_utf8_validate(*value, -1, NULL) ? NULL : NOT_UTF8;
     }
 
-    g_autofree char *value = without_comment(text);
-    if (value[find_mark(value, ';')] || g_str_has_suffix(value, ";")) {
-        hg_bad_value(error, "the ';' is unclear. Start a comment with '#', and separate items with commas.");
-        return NULL;
-    }
-    if (g_str_has_suffix(value, "\\")) {
-        hg_bad_value(error, "a value cannot go on in the next line. Write it on one.");
-        return NULL;
-    }
-    return g_steal_pointer(&value);
+    *value = without_comment(text);
+    if ((*value)[find_mark(*value, ';')] || g_str_has_suffix(*value, ";"))
+        return "the ';' is unclear. Start a comment with '#', and separate items with commas.";
+    return g_str_has_suffix(*value, "\\") ? "a value cannot go on in the next line. Write it on one." : NULL;
 }
 
-static bool read_line(const char *text, HgKeyLine *line, GError **error)
+bool hg_keyfile_parse(const char *line, char **name, char **value, GError **error)
 {
-    g_autofree char *bare = without_comment(text);
-    g_autofree char *quoted = hg_quote(bare);
+    g_autofree char *bare = without_comment(line);
 
     if (!g_utf8_validate(bare, -1, NULL))
         return hg_bad_value(error, NOT_UTF8);
     if (bare[0] == '[') {
         if (!g_str_has_suffix(bare, "]"))
-            return hg_bad_value(error, "%s is not a section: it must end with ']'.", quoted);
+            return hg_refuse(error, bare, "is not a section: it must end with ']'.");
         bare[strlen(bare) - 1] = '\0';
-        line->kind = HG_KEY_LINE_SECTION;
-        line->name = hg_trim(bare + 1);
+        *name = hg_trim(bare + 1);
         return true;
     }
     if (!strchr(bare, '=') || bare[0] == '=')
-        return hg_bad_value(
-            error, "%s is not a setting. Write it as name = value, or start a comment with '#'.", quoted);
+        return hg_refuse(error, bare,
+                         "is not a setting. Write it as name = value, or start a comment with '#'.");
 
-    const char *equals = strchr(text, '=');
-    g_autofree char *name = g_ascii_strdown(text, equals - text);
-    g_autofree char *value = hg_trim(equals + 1);
-    line->kind = HG_KEY_LINE_SETTING;
-    line->name = g_strdelimit(hg_trim(name), "_", '-');
-    line->value = read_value(value, error);
-    /* A quoted value can reach past what looked like a comment. */
-    if (line->value && !g_utf8_validate(line->value, -1, NULL))
-        return hg_bad_value(error, NOT_UTF8);
-    return line->value != NULL;
-}
-
-static void clear_line(void *data)
-{
-    HgKeyLine *line = data;
-
-    g_free(line->name);
-    g_free(line->value);
-}
-
-GArray *hg_keyfile_read(const char *path, GError **error)
-{
-    g_autofree char *content = hg_keyfile_read_text(path, "the configuration", error);
-    if (!content)
-        return NULL;
-
-    GArray *lines = g_array_new(FALSE, TRUE, sizeof(HgKeyLine));
-    g_array_set_clear_func(lines, clear_line);
-    unsigned number = 0;
-    for (const char *at = content; *at;) {
-        size_t len = strcspn(at, "\r\n");
-        g_autofree char *raw = g_strndup(at, len);
-        g_autofree char *text = hg_trim(raw);
-        at += len;
-        at += at[0] == '\r';
-        at += at[0] == '\n';
-        number++;
-        if (!*text || *text == '#' || *text == ';')
-            continue;
-
-        g_autoptr(GError) mistake = NULL;
-        HgKeyLine line = {.number = number};
-        if (!read_line(text, &line, &mistake)) {
-            line.kind = HG_KEY_LINE_MISTAKE;
-            g_free(line.value);
-            line.value = g_strdup(mistake->message);
-        }
-        g_array_append_val(lines, line);
-    }
-    return lines;
+    const char *equals = strchr(line, '=');
+    g_autofree char *before = g_ascii_strdown(line, equals - line);
+    g_autofree char *after = hg_trim(equals + 1);
+    const char *problem = read_value(after, value);
+    *name = g_strdelimit(hg_trim(before), "_", '-');
+    return !problem || hg_bad_value(error, "%s", problem);
 }
 
 char *hg_keyfile_escape(const char *value)
 {
-    g_autofree char *read_back = read_value(value, NULL);
+    g_autofree char *read_back = NULL;
 
-    if (g_strcmp0(read_back, value) == 0)
+    if (!read_value(value, &read_back) && g_str_equal(read_back, value))
         return g_strdup(value);
     size_t kind = 0;
     while (kind + 1 < G_N_ELEMENTS(quotes) && strstr(value, quotes[kind][1]))

@@ -1,8 +1,6 @@
 cli_sources += files(
   'check_config.c',
   'command.c',
-  'daemon.c',
-  'flags.c',
   'guard.c',
   'history.c',
   'keyfile.c',
@@ -12,9 +10,7 @@ cli_sources += files(
   'remote.c',
   'repair.c',
   'replay.c',
-  'scope.c',
   'serve.c',
-  'setting.c',
   'settings.c',
   'stop.c',
   'value.c',

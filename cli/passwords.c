@@ -5,7 +5,7 @@
 #include "cli/value.h"
 
 #define MOST_PASSWORDS 2
-#define LONGEST_FILE 4096
+#define MOST_BYTES 4096
 
 static GStrv advise(const char *problem, const char *path, GError **error)
 {
@@ -28,28 +28,26 @@ GStrv hg_passwords_read(const HgConfig *config, GError **error)
         return g_new0(char *, 1);
     if (!path)
         return advise("a cluster needs cluster-password-file", "cluster.password", error);
-    g_autofree char *text = hg_keyfile_read_text(path, "cluster-password-file", &unreadable);
-    if (!text && !g_file_test(path, G_FILE_TEST_EXISTS))
+    g_auto(GStrv) lines = hg_keyfile_read(path, "cluster-password-file", &unreadable);
+    if (!lines && !g_file_test(path, G_FILE_TEST_EXISTS))
         return advise(unreadable->message, path, error);
-    if (!text) {
+    if (!lines) {
         g_propagate_error(error, g_steal_pointer(&unreadable));
         return NULL;
     }
 
-    g_auto(GStrv) lines = g_strsplit_set(text, "\r\n", -1);
-    g_autoptr(GStrvBuilder) found = g_strv_builder_new();
-    for (char **line = lines; *line; line++) {
-        g_autofree char *password = hg_trim(*line);
-        if (*password)
-            g_strv_builder_add(found, password);
+    char *passwords[MOST_PASSWORDS + 2] = {NULL};
+    size_t count = 0;
+    size_t bytes = 0;
+    for (char **line = lines; *line && count <= MOST_PASSWORDS; line++) {
+        if (**line)
+            passwords[count++] = *line;
+        bytes += strlen(*line);
     }
-    g_auto(GStrv) passwords = g_strv_builder_end(found);
-    if (!passwords[0])
+    if (count == 0)
         return advise("cluster-password-file is empty", path, error);
-    if (g_strv_length(passwords) <= MOST_PASSWORDS && strlen(text) <= LONGEST_FILE)
-        return g_steal_pointer(&passwords);
-    g_autofree char *shown = hg_printable(path);
-    hg_bad_value(error, "cluster-password-file %s holds more than two short lines. Is it the right file?",
-                 shown);
+    if (count <= MOST_PASSWORDS && bytes <= MOST_BYTES)
+        return g_strdupv(passwords);
+    hg_refuse(error, path, "holds more than two short lines. Is it the right cluster-password-file?");
     return NULL;
 }

@@ -6,44 +6,28 @@
 #include "rules/pointer.h"
 #include "rules/presence.h"
 #include "rules/remedy.h"
-#include "thrift/hive/check.h"
 #include "thrift/hive/edit.h"
 #include "thrift/hive/reply.h"
-#include "thrift/writer.h"
 
 #include <stdio.h>
 
 #define UNCHANGED "Nothing was changed."
 
 typedef struct {
-    char *guard; /* HOST:PORT */
-    HgDialOptions options;
-    HgDialect dialect;
-    HgClient *client;
-    HgName *name;
+    HgRemote remote;
+    const HgName *name;
+    char *shown;    /* the name, printable */
     HgTable *table; /* as it was read */
+    bool sent;      /* the alter has left */
 } Repair;
 
 static void clear_repair(Repair *repair)
 {
     hg_table_unref(repair->table);
-    g_clear_pointer(&repair->client, hg_client_free);
-    hg_name_unref(repair->name);
-    g_free(repair->guard);
+    g_free(repair->shown);
+    hg_remote_clear(&repair->remote);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Repair, clear_repair)
-
-/* Takes `message` over. Returns the reply, which may be an exception, or NULL. */
-static const HgMessage *call(const Repair *repair, GBytes *message, const char *upshot, GError **error)
-{
-    g_autoptr(GError) failure = NULL;
-    hg_client_call(repair->client, repair->dialect.envelope, hg_slice_of_bytes(message));
-    g_bytes_unref(message);
-    if (hg_client_wait(repair->client, &failure))
-        return hg_client_reply(repair->client);
-    hg_bad_value(error, "%s: %s. %s", repair->guard, failure->message, upshot);
-    return NULL;
-}
 
 static bool expect_success(const HgMessage *reply, const char *what, GError **error)
 {
@@ -55,79 +39,38 @@ static bool expect_success(const HgMessage *reply, const char *what, GError **er
                         text->len ? text->str : "the server gives no reason");
 }
 
-static HgWriter begin_call(const Repair *repair, const char *method)
-{
-    HgWriter writer =
-        hg_writer_new_message(repair->dialect.protocol, HG_MESSAGE_CALL, hg_slice_of(method), 0);
-    hg_write_struct(&writer);
-    return writer;
-}
-
-static bool open_link(Repair *repair, const HgRemote *remote, const HgEndpoint *guard, GError **error)
-{
-    g_autoptr(HgHost) host = hg_host_new(guard->host, guard->port);
-    g_autoptr(GError) failure = NULL;
-    repair->guard = hg_endpoint_text(guard);
-    if (!hg_remote_probe(remote, host, &repair->options, &repair->dialect, &failure))
-        return hg_bad_value(error, "cannot reach %s: %s. %s", repair->guard, failure->message,
-                            repair->options.tls ? "It speaks TLS: see the --upstream-tls-* flags."
-                                                : "Give --through the address that the guard's clients use.");
-    repair->client = hg_client_new_blocking(
-        host, &repair->options,
-        (HgClientLimits){.timeout = remote->timeout, .max_reply = remote->config->max_message});
-
-    /* This names the operator in the audit log. A server that takes no such call acts as itself. */
-    HgWriter writer = begin_call(repair, "set_ugi");
-    hg_write_string_field(&writer, 1, hg_slice_of(g_get_user_name()));
-    hg_write_field(&writer, 2, HG_TYPE_LIST);
-    hg_write_list(&writer, HG_TYPE_STRING, 0);
-    hg_write_end(&writer);
-    return call(repair, hg_writer_finish(&writer), UNCHANGED, error) != NULL;
-}
-
-/* Leaves `table` NULL if there is none. */
-static bool read_table(Repair *repair, const HgName *name, GError **error)
-{
-    const HgHeader header = {.protocol = repair->dialect.protocol};
-    const HgMessage *reply = call(repair, hg_check_call(&header, name, HG_CHECK_REQUEST), UNCHANGED, error);
-    if (reply && hg_reply_is_unknown_method(reply))
-        reply = call(repair, hg_check_call(&header, name, HG_CHECK_FLAT), UNCHANGED, error);
-    if (!expect_success(reply, "read", error))
-        return false;
-    g_autoptr(GPtrArray) tables = hg_reply_read_tables(reply);
-    const HgTable *table = tables && tables->len ? tables->pdata[0] : NULL;
-    /* A server that is older than catalogs ignores the one in the call. */
-    if (table && (table->catalog.len || hg_slice_equal(name->catalog, HG_LITERAL("hive")))) {
-        repair->name = hg_name_ref(name);
-        repair->table = hg_table_ref(table);
-    }
-    return true;
-}
-
 static bool find_table(Repair *repair, const GPtrArray *names, GError **error)
 {
-    for (guint i = 0; i < names->len && !repair->table; i++) {
-        if (!read_table(repair, names->pdata[i], error))
+    for (guint i = 0; i < names->len; i++) {
+        const HgName *name = names->pdata[i];
+        const HgMessage *reply = hg_remote_read_tables(&repair->remote, name, &name->table, 1, error);
+        if (!expect_success(reply, "read", error))
             return false;
+        g_autoptr(GPtrArray) tables = hg_reply_read_tables(reply);
+        const HgTable *table = tables && tables->len ? tables->pdata[0] : NULL;
+        /* A server that is older than catalogs ignores the one in the call. */
+        if (table && (table->catalog.len || hg_slice_equal(name->catalog, HG_LITERAL("hive")))) {
+            repair->name = name;
+            repair->shown = hg_name_printable(name);
+            repair->table = hg_table_ref(table);
+            return true;
+        }
     }
-    if (repair->table)
-        return true;
     g_autofree char *name = hg_name_printable(names->pdata[0]);
     return hg_bad_value(error, "there is no table %s, or this user may not see it.", name);
 }
 
 static bool expect_guard(const Repair *repair, GError **error)
 {
+    const HgRemote *remote = &repair->remote;
     const HgMessage *reply =
-        call(repair, hg_presence_call(repair->dialect.protocol, repair->name), UNCHANGED, error);
+        hg_remote_call(remote, hg_presence_call(remote->dialect.protocol, repair->name), error);
     if (!reply || hg_presence_is_answer(reply))
         return reply != NULL;
-    g_autofree char *name = hg_name_printable(repair->name);
-    return hg_bad_value(
-        error,
-        "%s is not a guard in enforce mode for %s and this client, so a commit could be lost. "
-        "Name a guard, or give the table a scope with mode = enforce. " UNCHANGED,
-        repair->guard, name);
+    return hg_bad_value(error,
+                        "%s is not a guard in enforce mode for %s and this client, so a commit could be "
+                        "lost. Name a guard, or give the table a scope with mode = enforce. " UNCHANGED,
+                        remote->address, repair->shown);
 }
 
 static HgSlice stored_pointer(const Repair *repair)
@@ -159,7 +102,7 @@ static HgTable *edit_table(const Repair *repair, HgSlice to)
     return hg_edit_table(repair->table, &edit);
 }
 
-static bool send_override(const Repair *repair, HgSlice to, GError **error)
+static bool send_override(Repair *repair, HgSlice to, GError **error)
 {
     static const char *const context[] = {HG_CONTEXT_REPAIR, "DO_NOT_UPDATE_STATS"};
     const HgName *name = repair->name;
@@ -167,7 +110,7 @@ static bool send_override(const Repair *repair, HgSlice to, GError **error)
     g_autofree char *database = name->catalog_given && table->catalog.len
                                     ? g_strdup_printf("@%s#%s", name->catalog.data, name->database.data)
                                     : g_strdup(name->database.data);
-    HgWriter writer = begin_call(repair, "alter_table_with_environment_context");
+    HgWriter writer = hg_remote_begin_call(&repair->remote, "alter_table_with_environment_context");
     hg_write_string_field(&writer, 1, hg_slice_of(database));
     hg_write_string_field(&writer, 2, name->table);
     hg_write_value_field(&writer, 3, table->value);
@@ -180,8 +123,8 @@ static bool send_override(const Repair *repair, HgSlice to, GError **error)
     }
     hg_write_end(&writer);
     hg_write_end(&writer);
-    const char *upshot = "The change may have been made. Run the command again to find out.";
-    return expect_success(call(repair, hg_writer_finish(&writer), upshot, error), "alter", error);
+    repair->sent = true;
+    return expect_success(hg_remote_call(&repair->remote, hg_writer_finish(&writer), error), "alter", error);
 }
 
 static void print_pointer(const char *label, HgSlice pointer)
@@ -191,9 +134,9 @@ static void print_pointer(const char *label, HgSlice pointer)
     printf("  %s: %s\n", label, text->str);
 }
 
-static bool change_table(const Repair *repair, HgSlice to, HgSlice replaces, GError **error)
+static bool change_table(Repair *repair, HgSlice to, HgSlice replaces, GError **error)
 {
-    g_autofree char *name = hg_name_printable(repair->name);
+    const char *name = repair->shown;
     HgSlice stored = stored_pointer(repair);
     if (to.data && hg_pointer_of(to) == hg_pointer_of(stored)) {
         printf("%s has that pointer already. " UNCHANGED "\n", name);
@@ -212,12 +155,20 @@ static bool change_table(const Repair *repair, HgSlice to, HgSlice replaces, GEr
         printf("The pointer did not move, so there is nothing to undo.\n");
         return true;
     }
-    g_autofree char *undo = hg_remedy_repoint(repair->name, repair->guard, stored, to);
+    g_autofree char *undo = hg_remedy_repoint(repair->name, repair->remote.address, stored, to);
     printf("Re-pointed %s.\n", name);
     print_pointer("was", stored);
     print_pointer("now", to);
     printf("To undo that, before the next commit:\n  %s\n", undo);
     return true;
+}
+
+static const char *advice_after_failure(const Repair *repair)
+{
+    if (repair->remote.client)
+        return repair->sent ? "The change may have been made. Run the command again to find out." : UNCHANGED;
+    return repair->remote.options.tls ? "It speaks TLS: see the --upstream-tls-* flags."
+                                      : "Give --through the address that the guard's clients use.";
 }
 
 /* No file is opened, so this is all that stands between a slip and a table that nobody can read. */
@@ -242,8 +193,9 @@ static HgExit run(int argc, char **argv, GError **error)
          "Change nothing unless the table still points at this file", "METADATA_FILE"},
         G_OPTION_ENTRY_NULL,
     };
-    g_auto(HgRemote) remote = {0};
-    g_auto(GStrv) operands = hg_remote_parse(&remote, &hg_repair_command, options, false, argc, argv, error);
+    g_auto(Repair) repair = {0};
+    HgRemote *remote = &repair.remote;
+    g_auto(GStrv) operands = hg_remote_parse(remote, &hg_repair_command, options, false, argc, argv, error);
     if (!operands)
         return HG_EXIT_TROUBLE;
     if (g_strv_length(operands) != 1)
@@ -261,12 +213,18 @@ static HgExit run(int argc, char **argv, GError **error)
     if (!names || !hg_parse_endpoint(through, NULL, HG_METASTORE_PORT, &guard, error))
         return HG_EXIT_TROUBLE;
 
-    g_auto(Repair) repair = {0};
-    bool done = open_link(&repair, &remote, &guard, error) && find_table(&repair, names, error) &&
-                expect_guard(&repair, error) &&
-                change_table(&repair, hg_slice_of(to), hg_slice_trim(hg_slice_of(replaces)), error);
+    bool reached = hg_remote_connect(remote, &guard, error);
     g_free(guard.host);
-    return done ? HG_EXIT_OK : HG_EXIT_TROUBLE;
+    if (reached && hg_remote_introduce(remote, error) && find_table(&repair, names, error) &&
+        expect_guard(&repair, error) &&
+        change_table(&repair, hg_slice_of(to), hg_slice_trim(hg_slice_of(replaces)), error))
+        return HG_EXIT_OK;
+    if (!reached || (*error)->domain == HG_CLIENT_ERROR) {
+        g_autoptr(GError) failure = g_steal_pointer(error);
+        hg_bad_value(error, "%s%s: %s. %s", reached ? "" : "cannot reach ", remote->address, failure->message,
+                     advice_after_failure(&repair));
+    }
+    return HG_EXIT_TROUBLE;
 }
 
 const HgCommand hg_repair_command = {

@@ -17,140 +17,125 @@ typedef enum {
 } Phase;
 
 struct HgStop {
-    HgSessionContext *context;
-    HgSessions *sessions;
-    HgStopHooks hooks;
+    HgGuard *guard;
     HgTimer timer;
     int64_t began;
     Phase phase;
     int64_t patience_end;
-};
 
-/* What a stop waits for, at one moment. */
-typedef struct {
+    /* What it waits for, as last counted. */
     GHashTable *holders; /* the IP address of each client that has a Hive lock, or is asking for one */
     size_t locks;
     size_t writes;
-} Pending;
+};
 
-static void clear_pending(Pending *pending)
-{
-    g_hash_table_unref(pending->holders);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Pending, clear_pending)
-
-static void add_holder(Pending *pending, const HgCaller *caller)
+static void add_holder(HgStop *stop, const HgCaller *caller)
 {
     char ip[HG_ADDRESS_TEXT_MAX];
 
-    pending->locks++;
-    g_hash_table_add(pending->holders, g_strdup(hg_address_ip_text(&caller->address, ip)));
+    stop->locks++;
+    g_hash_table_add(stop->holders, g_strdup(hg_address_ip_text(&caller->address, ip)));
 }
 
 /* A shared lock lasts as long as its query, which can be hours. */
-static void note_lock(const HgLockInfo *lock, void *pending)
+static void note_lock(const HgLockInfo *lock, void *stop)
 {
     if (lock->exclusive && !lock->caller->has_left && lock->silence < HG_LOCK_LIFETIME)
-        add_holder(pending, lock->caller);
+        add_holder(stop, lock->caller);
 }
 
 static void note_call(const HgCallInfo *call, void *data)
 {
-    Pending *pending = data;
+    HgStop *stop = data;
 
     if (call->header->method->kind == HG_METHOD_LOCK)
-        add_holder(pending, call->caller);
-    pending->writes += hg_write_covers(call->header->method);
+        add_holder(stop, call->caller);
+    stop->writes += hg_write_covers(call->header->method);
 }
 
-static Pending find_pending(const HgEngine *engine)
+static void count(HgStop *stop)
 {
-    Pending pending = {.holders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
-
-    hg_engine_each_lock(engine, note_lock, &pending);
-    hg_engine_each_call(engine, note_call, &pending);
-    return pending;
+    g_hash_table_remove_all(stop->holders);
+    stop->locks = stop->writes = 0;
+    hg_engine_each_lock(stop->guard->parts.engine, note_lock, stop);
+    hg_engine_each_call(stop->guard->parts.engine, note_call, stop);
 }
 
-static void await_locks(HgStop *stop, int64_t now)
+static void await_locks(HgStop *stop, HgGuard *guard, int64_t now)
 {
-    HgSessionContext *context = stop->context;
-    g_auto(Pending) pending = find_pending(context->engine);
-    int64_t limit = hg_lock_patience(context->config);
+    int64_t limit = hg_lock_patience(guard->parts.config);
 
     /* Where the locks always overlap, a moment without one has to be made. */
-    context->refuses_locks = pending.locks == 0 || now - stop->began >= limit / 3;
-    if (pending.locks > 0 && now - stop->began < limit) {
-        hg_sessions_retire_quiet(stop->sessions, pending.holders);
+    guard->parts.refuses_locks = stop->locks == 0 || now - stop->began >= limit / 3;
+    if (stop->locks > 0 && now - stop->began < limit) {
+        hg_sessions_retire_quiet(guard->sessions, stop->holders);
         return;
     }
-    if (pending.locks > 0)
+    if (stop->locks > 0)
         g_warning("stopping: gave up waiting for %zu Hive lock%s. The limit is drain-timeout. A table stays "
                   "locked until its client connects again and unlocks it, or the lock expires",
-                  pending.locks, hg_plural(pending.locks));
+                  stop->locks, hg_plural(stop->locks));
     stop->phase = PHASE_AWAITING_WRITES;
     stop->patience_end = MIN(now + PATIENCE, stop->began + limit);
-    stop->hooks.stop_accepting(stop->hooks.data);
+    hg_listener_accept_queued(guard->listener);
+    g_clear_pointer(&guard->listener, hg_listener_free);
 }
 
-static void await_calls(HgStop *stop, int64_t now)
+static void await_writes(HgStop *stop, HgGuard *guard, int64_t now)
 {
-    const HgSessionContext *context = stop->context;
+    const HgSessionContext *parts = &guard->parts;
 
     if (now >= stop->patience_end)
-        hg_sessions_retire(stop->sessions, HG_SESSIONS_ALL, HG_RETIRE_AT_REST);
-    if (hg_sessions_retire_quiet(stop->sessions, NULL) > 0)
+        hg_sessions_retire(guard->sessions, HG_SESSIONS_ALL, HG_RETIRE_AT_REST);
+    if (hg_sessions_retire_quiet(guard->sessions, NULL) > 0)
         return;
-    /* Retiring lets throttled calls begin, so the count comes after it. */
-    g_auto(Pending) pending = find_pending(context->engine);
+    /* Retiring lets throttled calls begin. */
+    count(stop);
     /* A write that got no answer has ended, but keeps its write lock while it may still land. */
-    if (pending.writes == 0 && context->unpublished_replies == 0 &&
-        hg_engine_stats(context->engine).write_locks == 0) {
-        stop->phase = PHASE_HANDED_OVER;
-        stop->hooks.hand_over(stop->hooks.data);
-    }
-}
-
-/* A write that was only half here at the hand-over would wait in vain. */
-static void close_late_writes(HgStop *stop)
-{
-    g_auto(Pending) pending = find_pending(stop->context->engine);
-
-    if (pending.writes > 0)
-        hg_sessions_retire(stop->sessions, HG_SESSIONS_ALL, HG_RETIRE_UNLESS_SERVING);
+    if (stop->writes > 0 || parts->unpublished_replies > 0 || hg_engine_stats(parts->engine).write_locks > 0)
+        return;
+    stop->phase = PHASE_HANDED_OVER;
+    hg_meter_stop(guard->meter);
+    hg_persistence_hand_over(guard->persistence);
+    if (parts->cluster)
+        hg_cluster_hand_over(parts->cluster);
 }
 
 static void advance(void *data)
 {
     HgStop *stop = data;
-    const HgSessionContext *context = stop->context;
-    int64_t now = context->loop->now.steady;
+    HgGuard *guard = stop->guard;
+    int64_t now = guard->parts.loop->now.steady;
 
+    count(stop);
     if (stop->phase == PHASE_AWAITING_LOCKS)
-        await_locks(stop, now);
+        await_locks(stop, guard, now);
     else if (stop->phase == PHASE_AWAITING_WRITES)
-        await_calls(stop, now);
-    else
-        close_late_writes(stop);
+        await_writes(stop, guard, now);
+    else if (stop->writes > 0) /* one that was only half here at the hand-over would wait in vain */
+        hg_sessions_retire(guard->sessions, HG_SESSIONS_ALL, HG_RETIRE_UNLESS_SERVING);
 
     if (stop->phase != PHASE_AWAITING_LOCKS &&
-        (hg_sessions_count(stop->sessions) == 0 || now - stop->began >= context->config->drain_timeout))
-        event_base_loopbreak(context->loop->base);
+        (hg_sessions_count(guard->sessions) == 0 || now - stop->began >= guard->parts.config->drain_timeout))
+        event_base_loopbreak(guard->parts.loop->base);
     else
         hg_timer_set_after(&stop->timer, POLL);
 }
 
-HgStop *hg_stop_begin(HgSessionContext *context, HgSessions *sessions, const HgStopHooks *hooks)
+HgStop *hg_stop_begin(HgGuard *guard)
 {
     HgStop *stop = g_new(HgStop, 1);
-    size_t calls = hg_engine_stats(context->engine).calls;
-    g_auto(Pending) pending = find_pending(context->engine);
 
-    *stop = (HgStop){
-        .context = context, .sessions = sessions, .hooks = *hooks, .began = context->loop->now.steady};
+    guard->draining = true;
+    if (guard->parts.cluster)
+        hg_cluster_begin_leaving(guard->parts.cluster);
+    *stop = (HgStop){guard, .began = guard->parts.loop->now.steady,
+                     .holders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    count(stop);
+    size_t calls = hg_engine_stats(guard->parts.engine).calls;
     g_message("stopping: waiting for %zu call%s in flight and %zu Hive lock%s", calls, hg_plural(calls),
-              pending.locks, hg_plural(pending.locks));
-    hg_timer_init_ticking(&stop->timer, context->loop, advance, stop);
+              stop->locks, hg_plural(stop->locks));
+    hg_timer_init_ticking(&stop->timer, guard->parts.loop, advance, stop);
     advance(stop);
     return stop;
 }
@@ -158,5 +143,6 @@ HgStop *hg_stop_begin(HgSessionContext *context, HgSessions *sessions, const HgS
 void hg_stop_free(HgStop *stop)
 {
     hg_timer_clear(&stop->timer);
+    g_hash_table_unref(stop->holders);
     g_free(stop);
 }

@@ -6,17 +6,10 @@
  * 3. When its writes have ended it hands over, and the reads that still run finish. */
 #pragma once
 
-#include "proxy/session/session.h"
+#include "cli/guard.h"
 
 typedef struct HgStop HgStop;
 
-/* Each is called at most once, in a tick. */
-typedef struct {
-    void (*stop_accepting)(void *data);
-    void (*hand_over)(void *data); /* no write may be sent from then on */
-    void *data;
-} HgStopHooks;
-
 /* In a tick. It breaks the loop once the sessions have ended, or the time is up. */
-HgStop *hg_stop_begin(HgSessionContext *context, HgSessions *sessions, const HgStopHooks *hooks);
+HgStop *hg_stop_begin(HgGuard *guard);
 void hg_stop_free(HgStop *stop);

@@ -59,10 +59,15 @@ bool hg_bad_value(GError **error, const char *format, ...)
     return false;
 }
 
-char *hg_quote(const char *text)
+bool hg_refuse(GError **error, const char *text, const char *format, ...)
 {
-    g_autofree char *printable = hg_printable(text);
-    return g_strconcat("'", printable, "'", NULL);
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *problem = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    g_autofree char *shown = hg_printable(text);
+
+    return hg_bad_value(error, "'%s' %s", shown, problem);
 }
 
 bool hg_check_name(const char *text, GError **error)
@@ -71,10 +76,8 @@ bool hg_check_name(const char *text, GError **error)
     g_autofree char *valid = g_utf8_make_valid(text, -1);
 
     for (const char *at = valid; *at; at = g_utf8_next_char(at)) {
-        if (g_unichar_iscntrl(g_utf8_get_char(at))) {
-            g_autofree char *quoted = hg_quote(text);
-            return hg_bad_value(error, "%s holds a control character. Remove it.", quoted);
-        }
+        if (g_unichar_iscntrl(g_utf8_get_char(at)))
+            return hg_refuse(error, text, "holds a control character. Remove it.");
     }
     return true;
 }
@@ -173,8 +176,7 @@ int hg_parse_choice(const char *text, const char *const *choices, GError **error
             g_string_append(list, choices[i + 1] ? ", " : " or ");
         g_string_append(list, choices[i]);
     }
-    g_autofree char *quoted = hg_quote(text);
-    hg_bad_value(error, "%s is not a choice. Use %s.", quoted, list->str);
+    hg_refuse(error, text, "is not a choice. Use %s.", list->str);
     return -1;
 }
 
@@ -183,10 +185,8 @@ bool hg_parse_switch(const char *text, bool *on, GError **error)
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
     int index = hg_parse_choice(text, words, NULL);
 
-    if (index < 0) {
-        g_autofree char *quoted = hg_quote(text);
-        return hg_bad_value(error, "%s is neither true nor false.", quoted);
-    }
+    if (index < 0)
+        return hg_refuse(error, text, "is neither true nor false.");
     *on = index % 2;
     return true;
 }
@@ -196,11 +196,8 @@ bool hg_parse_count(const char *text, unsigned least, unsigned most, unsigned *c
     g_autofree char *digits = hg_trim(text);
     guint64 number = 0;
 
-    if (!g_ascii_string_to_unsigned(digits, 10, least, most, &number, NULL)) {
-        g_autofree char *quoted = hg_quote(text);
-        return hg_bad_value(error, "%s is not a whole number from %u to %u, in digits alone.", quoted, least,
-                            most);
-    }
+    if (!g_ascii_string_to_unsigned(digits, 10, least, most, &number, NULL))
+        return hg_refuse(error, text, "is not a whole number from %u to %u, in digits alone.", least, most);
     *count = (unsigned)number;
     return true;
 }
@@ -225,9 +222,8 @@ static uint64_t factor_of(const Quantity *quantity, const char *name)
     return 0;
 }
 
-static bool parse_quantity(const Quantity *quantity, const char *text, uint64_t *amount, GError **error)
+static bool parse_quantity(const Quantity *quantity, const char *text, int64_t *amount, GError **error)
 {
-    g_autofree char *quoted = hg_quote(text);
     g_autofree char *trimmed = hg_trim(text);
     g_autofree char *digits = g_strndup(trimmed, strspn(trimmed, "0123456789."));
     g_autofree char *unit = hg_trim(trimmed + strlen(digits));
@@ -237,38 +233,30 @@ static bool parse_quantity(const Quantity *quantity, const char *text, uint64_t 
     uint64_t factor = number == 0 && !*unit ? 1 : factor_of(quantity, unit);
 
     if (is_number && !factor && !*unit)
-        return hg_bad_value(error, "%s needs a unit, as in %s.", quoted, quantity->examples);
+        return hg_refuse(error, text, "needs a unit, as in %s.", quantity->examples);
     if (!is_number || !factor)
-        return hg_bad_value(error, "%s is not %s. Write it like %s.", quoted, quantity->noun,
-                            quantity->examples);
+        return hg_refuse(error, text, "is not %s. Write it like %s.", quantity->noun, quantity->examples);
     if (factor == 1 && strchr(digits, '.') && number != 0)
-        return hg_bad_value(error, "%s cannot have a fraction. Write it like %s.", quoted,
-                            quantity->examples);
+        return hg_refuse(error, text, "cannot have a fraction. Write it like %s.", quantity->examples);
     if (number * (double)factor > (double)quantity->most)
-        return hg_bad_value(error, "%s is too large.", quoted);
+        return hg_refuse(error, text, "is too large.");
     double rounded = number * (double)factor + 0.5;
-    *amount = (uint64_t)rounded;
+    *amount = (int64_t)rounded;
     return true;
 }
 
 bool hg_parse_size(const char *text, size_t *size, GError **error)
 {
-    uint64_t amount = 0;
+    int64_t amount = 0;
+    bool is_size = parse_quantity(&sizes, text, &amount, error);
 
-    if (!parse_quantity(&sizes, text, &amount, error))
-        return false;
     *size = (size_t)amount;
-    return true;
+    return is_size;
 }
 
 bool hg_parse_duration(const char *text, int64_t *duration, GError **error)
 {
-    uint64_t amount = 0;
-
-    if (!parse_quantity(&durations, text, &amount, error))
-        return false;
-    *duration = (int64_t)amount;
-    return true;
+    return parse_quantity(&durations, text, duration, error);
 }
 
 char *hg_size_text(size_t size)
@@ -350,10 +338,8 @@ bool hg_parse_endpoint(const char *text, const char *default_host, uint16_t defa
     /* Port 0 lets the kernel choose, which only makes sense for listening. */
     if (!problem && port && !hg_parse_count(port, default_host ? 0 : 1, UINT16_MAX, &number, NULL))
         problem = "the port must be a number from 1 to 65535";
-    if (problem) {
-        g_autofree char *quoted = hg_quote(text);
-        return hg_bad_value(error, "%s is not an address: %s.", quoted, problem);
-    }
+    if (problem)
+        return hg_refuse(error, text, "is not an address: %s.", problem);
     *endpoint = (HgEndpoint){g_strdup(*host ? host : default_host), (uint16_t)number};
     return true;
 }
@@ -387,9 +373,7 @@ GArray *hg_parse_networks(const char *text, GError **error)
     for (char **item = items; *item; item++) {
         HgNetwork network;
         if (!hg_network_parse(*item, &network)) {
-            g_autofree char *quoted = hg_quote(*item);
-            hg_bad_value(error, "%s is not a network. Write it like 10.1.0.0/16, 10.1.2.3 or fd00::/8.",
-                         quoted);
+            hg_refuse(error, *item, "is not a network. Write it like 10.1.0.0/16, 10.1.2.3 or fd00::/8.");
             return NULL;
         }
         g_array_append_val(networks, network);
@@ -401,7 +385,7 @@ char *hg_networks_text(const GArray *networks)
 {
     GString *out = g_string_new(NULL);
 
-    for (guint i = 0; i < networks->len; i++) {
+    for (guint i = 0; networks && i < networks->len; i++) {
         const HgNetwork *network = &g_array_index(networks, HgNetwork, i);
         HgAddress address = hg_address_of_ip(network->ip, sizeof(network->ip), 0);
         char text[HG_ADDRESS_TEXT_MAX];

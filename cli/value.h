@@ -11,8 +11,8 @@
 /* Sets an error in the domain G_OPTION_ERROR, and returns false. */
 bool hg_bad_value(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-/* A printable copy of `text` in quotes, for messages. */
-char *hg_quote(const char *text);
+/* The same for a message that begins with `text`, printable and in quotes. */
+bool hg_refuse(GError **error, const char *text, const char *format, ...) G_GNUC_PRINTF(3, 4);
 
 /* Refuses a name or path with a control character: it would end up in logs, and no file could give it. */
 bool hg_check_name(const char *text, GError **error);

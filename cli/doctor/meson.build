@@ -12,4 +12,4 @@ cli_libraries += declare_dependency(
   compile_args: ['-isystem', meson.current_build_dir()],
   dependencies: thrift_c_glib,
 )
-cli_sources += files('doctor.c', 'link.c', 'remark.c', 'scratch.c', 'survey.c')
+cli_sources += files('doctor.c', 'link.c')

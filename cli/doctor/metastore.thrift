@@ -1,5 +1,5 @@
 /* The few calls and fields of a Hive Metastore that `doctor` uses. Only method names, ids and types are on the
- * wire. Exceptions are left out, because cli/doctor/link.c turns each into a GError. */
+ * wire. Exceptions are left out, because cli/doctor/link.c reads them itself. */
 namespace c_glib Hms
 
 struct Column {
@@ -54,7 +54,6 @@ service Metastore {
   string getVersion()
   string get_config_value(1: string key, 2: string fallback)
   void get_catalogs()
-  void set_ugi(1: string user, 2: list<string> groups)
   void get_table(1: string database, 2: string table)
   void get_table_req(1: OneName request)
   list<Table> get_table_objects_by_name(1: string database, 2: list<string> tables)

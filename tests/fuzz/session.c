@@ -1,7 +1,9 @@
 /* The real proxy, between clients and a server that the input plays over local sockets. The input is a byte
  * of options, then a script. Each alter that reaches the server must have a record, and once the peers have
- * gone no session, lock or buffered byte may remain. */
-#include "cli/guard.h"
+ * gone no session, lock or buffered byte may remain. The store and the cluster are left out, since their
+ * threads would keep an input from running the same way twice. */
+#include "proxy/session/session.h"
+#include "audit/json.h"
 #include "cli/load.h"
 #include "net/socket.h"
 #include "tests/fuzz/store.h"
@@ -45,7 +47,8 @@ typedef struct {
 } Pair;
 
 typedef struct {
-    HgGuard *guard;
+    HgSessionContext parts;
+    HgSessions *sessions;
     HgBudget budget;
     FuzzStore store;
     char *folder; /* of the capture */
@@ -90,6 +93,29 @@ static HgConfig *choose_config(Run *run, uint8_t options)
     return config;
 }
 
+/* Takes `config` over, as a guard does at its start and at a reload. */
+static void configure(HgSessionContext *parts, HgConfig *config)
+{
+    g_clear_pointer(&parts->config, hg_config_unref);
+    parts->config = config;
+    parts->budget.max_message = config->max_message;
+    parts->budget.max_held = config->max_held;
+    parts->budget.max_depth = config->max_depth;
+    hg_engine_set_policy(parts->engine, config->policy);
+    hg_pool_configure(parts->upstreams, config, parts->tls, NULL);
+    hg_pool_schedule_checks(parts->upstreams, config->health_interval, false);
+    hg_pool_set(parts->upstreams, config->upstreams);
+}
+
+static void on_record(const HgRecord *record, void *data)
+{
+    HgSessionContext *parts = data;
+    g_autoptr(GString) line = g_string_new(NULL);
+
+    hg_record_append_line(record, line);
+    parts->last_record = hg_spool_add(parts->audit, hg_slice_of_string(line));
+}
+
 /* With a reset, so that no port stays in TIME_WAIT. */
 static void drop(int *fd)
 {
@@ -132,7 +158,7 @@ static size_t follow(Run *run, Pair *pair, HgDirection direction, HgSlice bytes)
 
 static void poll_once(Run *run)
 {
-    event_base_loop(run->guard->parts.loop->base, EVLOOP_NONBLOCK | EVLOOP_ONCE);
+    event_base_loop(run->parts.loop->base, EVLOOP_NONBLOCK | EVLOOP_ONCE);
 }
 
 /* A new upstream connection goes to the pair that has just acted. Any other is the guard's probe. */
@@ -174,9 +200,9 @@ static void client_sends(Run *run, Pair *pair, HgSlice bytes)
         forget_server(pair);
         g_assert_cmpint(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends), ==, 0);
         pair->client = ends[0];
-        hg_loop_begin_tick(run->guard->parts.loop);
-        hg_sessions_accept(run->guard->sessions, ends[1], &source);
-        hg_loop_end_tick(run->guard->parts.loop);
+        hg_loop_begin_tick(run->parts.loop);
+        hg_sessions_accept(run->sessions, ends[1], &source);
+        hg_loop_end_tick(run->parts.loop);
     }
     send(pair->client, bytes.data, bytes.len, MSG_NOSIGNAL);
     pump(run, pair);
@@ -248,32 +274,38 @@ static void act(Run *run, FuzzPiece piece)
     case SERVER_CLOSES:
         shutdown(pair->server, SHUT_WR);
         break;
-    case RELOAD: {
-        g_autoptr(HgConfig) config = choose_config(run, fuzz_next_byte(&piece.bytes));
-        g_assert_true(hg_guard_configure(run->guard, config, NULL));
+    case RELOAD:
+        configure(&run->parts, choose_config(run, fuzz_next_byte(&piece.bytes)));
         break;
-    }
     default:
-        hg_loop_begin_tick(run->guard->parts.loop);
+        hg_loop_begin_tick(run->parts.loop);
         uint8_t how = fuzz_next_byte(&piece.bytes);
-        hg_sessions_retire(run->guard->sessions, how / 4 % (HG_SESSIONS_MISROUTED + 1), how % 4);
-        hg_loop_end_tick(run->guard->parts.loop);
+        hg_sessions_retire(run->sessions, how / 4 % (HG_SESSIONS_MISROUTED + 1), how % 4);
+        hg_loop_end_tick(run->parts.loop);
     }
     pump(run, NULL);
 }
 
 static void start(Run *run, uint8_t options)
 {
-    g_autoptr(HgConfig) config = choose_config(run, options);
-    g_autoptr(GError) error = NULL;
+    HgSessionContext *parts = &run->parts;
+    HgConfig *config = choose_config(run, options);
 
-    config->audit = g_strdup(fuzz_file(HG_LITERAL("")));
+    parts->loop = hg_loop_new();
+    parts->tls = hg_tls_load(&config->tls, NULL);
+    parts->engine = hg_engine_new(config->policy, false, &(HgEngineHooks){on_record, .data = parts});
+    parts->upstreams = hg_pool_new(parts->loop->base, "upstream");
+    parts->audit = hg_spool_open("audit log", fuzz_file(HG_LITERAL("")), 0600, config->audit_buffer, NULL);
+    g_assert_nonnull(parts->audit);
     if (options & 128) {
         run->folder = g_dir_make_tmp("hms-guard-fuzz-XXXXXX", NULL);
-        config->capture = g_build_filename(run->folder, "capture", NULL);
+        g_autofree char *capture = g_build_filename(run->folder, "capture", NULL);
+        parts->capture = hg_capture_open(capture, config->capture_size, config->capture_files, NULL);
+        g_assert_nonnull(parts->capture);
     }
-    run->guard = hg_guard_new(config, &error);
-    g_assert_no_error(error);
+    hg_engine_advance(parts->engine, parts->loop->now);
+    configure(parts, config);
+    run->sessions = hg_sessions_new(parts);
     for (int i = 0; i < PAIRS; i++)
         run->pairs[i] = (Pair){.client = -1, .server = -1};
 }
@@ -284,24 +316,31 @@ static void stop(Run *run)
         drop(&pair->client);
         forget_server(pair);
     }
-    for (int64_t waited = 0; hg_sessions_count(run->guard->sessions) > 0; waited += PAUSE) {
+    for (int64_t waited = 0; hg_sessions_count(run->sessions) > 0; waited += PAUSE) {
         g_assert_cmpint(waited, <, PATIENCE);
         g_usleep(waited ? PAUSE : 0);
         pump(run, NULL);
     }
     pump(run, NULL);
-    hg_loop_begin_tick(run->guard->parts.loop);
-    HgEngineStats left = hg_engine_stats(run->guard->parts.engine);
-    hg_loop_end_tick(run->guard->parts.loop);
+    hg_loop_begin_tick(run->parts.loop);
+    HgEngineStats left = hg_engine_stats(run->parts.engine);
+    hg_loop_end_tick(run->parts.loop);
     g_assert_cmpuint(left.calls + left.waiting + left.write_locks + left.read_locks, ==, 0);
-    g_assert_cmpuint(run->guard->parts.budget.buffered, ==, 0);
+    g_assert_cmpuint(run->parts.budget.buffered, ==, 0);
     if (run->always_enforced)
-        g_assert_cmpuint(run->alters, <=, run->guard->parts.last_record);
+        g_assert_cmpuint(run->alters, <=, run->parts.last_record);
 
-    hg_guard_free(run->guard);
+    hg_sessions_free(run->sessions);
+    hg_pool_free(run->parts.upstreams);
+    hg_engine_free(run->parts.engine);
+    hg_spool_close(run->parts.audit, PATIENCE);
+    hg_tls_free(run->parts.tls);
+    hg_config_unref(run->parts.config);
+    hg_loop_free(run->parts.loop);
     fuzz_store_clear(&run->store);
     if (run->folder) {
         g_autofree char *capture = g_build_filename(run->folder, "capture", NULL);
+        hg_capture_close(run->parts.capture, PATIENCE);
         g_unlink(capture);
         g_rmdir(run->folder);
         g_free(run->folder);

@@ -42,8 +42,8 @@ static void each_setting_starts_at_the_default_of_its_row(void **state G_GNUC_UN
     assert_int_equal(loaded->max_connections, 10000);
     assert_int_equal(loaded->stall_timeout, 60 * G_USEC_PER_SEC);
     assert_null(loaded->admin.host);
-    assert_string_equal(hg_setting_find("restore")->fallback, "true");
-    assert_string_equal(hg_setting_find("ledger-size")->fallback, "256MiB");
+    assert_string_equal(hg_setting_find(hg_settings(), "restore")->fallback, "true");
+    assert_string_equal(hg_setting_find(hg_settings(), "ledger-size")->fallback, "256MiB");
 }
 
 static const char *other_value(const HgSetting *setting)
@@ -77,7 +77,7 @@ static void each_setting_has_a_field_of_its_own(void **state G_GNUC_UNUSED)
             g_autofree char *usual = hg_setting_text(setting, defaults);
             assert_string_equal(value, setting == changed ? other_value(changed) : usual);
         }
-        assert_true(!changed->needs || hg_setting_find(changed->needs));
+        assert_true(!changed->needs || hg_setting_find(hg_settings(), changed->needs));
     }
 }
 
