@@ -2,7 +2,6 @@ base_sources += files(
   'address.c',
   'endpoint.c',
   'log.c',
-  'outlet.c',
   'spool.c',
   'text.c',
   'time.c',
