@@ -1,4 +1,4 @@
-proxy_sources += files('admin.c', 'damaged.c', 'http.c', 'metrics.c', 'recent.c', 'show.c', 'status.c', 'tally.c')
+proxy_sources += files('admin.c', 'metrics.c', 'status.c')
 proxy_sources += custom_target(
   'page',
   input: ['status.html', 'status.css', 'status.js'],

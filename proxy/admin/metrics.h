@@ -2,6 +2,27 @@
 #pragma once
 
 #include "proxy/admin/figures.h"
-#include "proxy/admin/tally.h"
+
+#define HG_BUCKET_COUNT 14
+
+typedef struct {
+    uint64_t buckets[HG_BUCKET_COUNT]; /* not cumulative */
+    uint64_t count;
+    int64_t sum;
+} HgHistogram;
+
+/* Counts since the start. All indexes come from fixed tables, so clients cannot make them grow. */
+typedef struct {
+    uint64_t calls;
+    uint64_t findings;
+    uint64_t verdicts[HG_MODE_COUNT][HG_RULE_COUNT][HG_VERDICT_COUNT];
+    uint64_t outcomes[HG_OUTCOME_COUNT];
+    uint64_t restores[HG_OUTCOME_COUNT];
+    HgHistogram fence_waits; /* of the calls that waited at all */
+    HgHistogram latency[];   /* by hg_method_index */
+} HgTally;
+
+void hg_tally_add_call(HgTally *tally, const HgCallInfo *call);
+void hg_tally_add_record(HgTally *tally, const HgRecord *record);
 
 GBytes *hg_metrics_text(const HgFigures *figures, const HgTally *tally);
