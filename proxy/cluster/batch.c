@@ -4,33 +4,25 @@
 #define FIRST (UINT32_C(1) << 31)
 #define LAST (UINT32_C(1) << 30)
 
-size_t hg_batch_cut(HgSlice record, GQueue *fragments)
+size_t hg_batch_add(GPtrArray *batches, HgSlice record)
 {
     size_t size = 0;
 
     g_assert(record.len <= HG_RECORD_MAX);
     do {
         HgSlice piece = hg_slice_up_to(record, HG_BATCH_MAX - HEADER);
-        GByteArray *fragment = g_byte_array_sized_new((guint)(HEADER + piece.len));
         record = hg_slice_after(record, piece.len);
         uint32_t header = GUINT32_TO_BE((size ? 0 : FIRST) | (record.len ? 0 : LAST) | (uint32_t)piece.len);
-        hg_bytes_append(fragment, (HgSlice){(const char *)&header, HEADER});
-        hg_bytes_append(fragment, piece);
-        size += fragment->len;
-        g_queue_push_tail(fragments, g_byte_array_free_to_bytes(fragment));
+        GByteArray *batch = batches->len ? batches->pdata[batches->len - 1] : NULL;
+        if (!batch || batch->len + HEADER + piece.len > HG_BATCH_MAX) {
+            batch = g_byte_array_new();
+            g_ptr_array_add(batches, batch);
+        }
+        hg_bytes_append(batch, (HgSlice){(const char *)&header, HEADER});
+        hg_bytes_append(batch, piece);
+        size += HEADER + piece.len;
     } while (record.len);
     return size;
-}
-
-GBytes *hg_batch_fill(GQueue *fragments)
-{
-    GByteArray *batch = g_byte_array_new();
-
-    while (fragments->head && batch->len + g_bytes_get_size(fragments->head->data) <= HG_BATCH_MAX) {
-        g_autoptr(GBytes) fragment = g_queue_pop_head(fragments);
-        hg_bytes_append(batch, hg_slice_of_bytes(fragment));
-    }
-    return g_byte_array_free_to_bytes(batch);
 }
 
 static bool read_fragment(HgSlice *batch, GByteArray **partial, GPtrArray *records)

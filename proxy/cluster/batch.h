@@ -9,11 +9,8 @@
 #define HG_BATCH_MAX ((size_t)256 << 10)
 #define HG_RECORD_MAX ((size_t)16 << 20)
 
-/* Appends the record's fragments, as GBytes, and returns their size. */
-size_t hg_batch_cut(HgSlice record, GQueue *fragments);
-
-/* Takes as many fragments as fit. */
-GBytes *hg_batch_fill(GQueue *fragments);
+/* Fills the last of `batches`, which are GByteArray, and adds others as needed. Returns by how many bytes. */
+size_t hg_batch_add(GPtrArray *batches, HgSlice record);
 
 /* Appends the records that end in `batch`, as GBytes. `partial` carries one from batch to batch, and is NULL
  * between records. One that lacks its start or its end is left out, and a malformed batch reads as a gap. */

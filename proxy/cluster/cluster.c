@@ -3,8 +3,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "net/timer.h"
-#include "proxy/cluster/peer_token.h"
-#include "proxy/cluster/publisher.h"
 #include "proxy/cluster/roster.h"
 #include "proxy/cluster/zk_session.h"
 
@@ -24,21 +22,17 @@
 struct HgCluster {
     HgLoop *loop;
     HgClusterHooks hooks;
-    int64_t grace;
-    int64_t drain_timeout;
-    int64_t session_timeout;
-    bool judge_alone;
+    HgConfig *config;
     bool handed_over; /* it is stopping, and has given up its place */
     char *self;
     HgZkSession *zookeeper;
-    HgClusterView view;
-    HgWakeup news;
+    const HgClusterView *view;
     HgTimer timer;
     HgPool *others; /* the other members, in their order */
 
     HgStore *store; /* NULL until it is shared, and after the hand-over */
-    HgPublisher publisher;
-    HgJournalPosition position; /* which the store has reached */
+    HgJournal *journal;
+    HgProgress progress;
     uint64_t gaps;
     uint64_t stalls;
 
@@ -66,13 +60,13 @@ const char *hg_role_name(HgRole role)
 
 static const char *first_member(const HgCluster *cluster)
 {
-    return cluster->view.members->len > 0 ? cluster->view.members->pdata[0] : NULL;
+    return cluster->view->members->len > 0 ? cluster->view->members->pdata[0] : NULL;
 }
 
 /* It reads the clock itself, since the process may have been paused since the tick began. */
 static HgRole present_role(const HgCluster *cluster)
 {
-    const HgClusterView *view = &cluster->view;
+    const HgClusterView *view = cluster->view;
     const char *first = first_member(cluster);
 
     if (view->term && !cluster->handed_over && hg_lease_clock() < view->lease)
@@ -89,21 +83,27 @@ static bool leads(HgRole role)
     return role == HG_ROLE_ELECTED || role == HG_ROLE_LEADER;
 }
 
+/* Whether changes that nobody waits for any longer are still to be published. */
+static bool is_behind(const HgCluster *cluster)
+{
+    return cluster->progress.published < cluster->progress.given_up;
+}
+
 bool hg_cluster_may_write(const HgCluster *cluster)
 {
     HgRole role = present_role(cluster);
     bool alone = role == HG_ROLE_LEADERLESS || (role == HG_ROLE_STANDBY && cluster->unreachable_since);
 
     if (role == HG_ROLE_LEADER)
-        return cluster->publisher.published >= cluster->publisher.given_up;
-    return alone && cluster->judge_alone && !cluster->handed_over;
+        return !is_behind(cluster);
+    return alone && cluster->config->cluster_judge_alone && !cluster->handed_over;
 }
 
 GPtrArray *hg_cluster_route(HgCluster *cluster, unsigned hops)
 {
     const GPtrArray *others = hg_pool_upstreams(cluster->others);
     HgRole role = present_role(cluster);
-    bool unsure = role == HG_ROLE_LEADERLESS && (!cluster->view.connected || cluster->view.term);
+    bool unsure = role == HG_ROLE_LEADERLESS && (!cluster->view->connected || cluster->view->term);
     guint count = 0;
 
     if (role == HG_ROLE_STANDBY && hops < HOPS_MAX)
@@ -138,17 +138,17 @@ bool hg_cluster_note_route(HgCluster *cluster, bool reached)
 
 GBytes *hg_cluster_peer_token(const HgCluster *cluster, unsigned hops)
 {
-    return hg_peer_token_make(hg_slice_of_bytes(cluster->view.secret), (uint8_t)(hops + 1));
+    return hg_peer_token_make(hg_slice_of_bytes(cluster->view->secret), (uint8_t)(hops + 1));
 }
 
 unsigned hg_cluster_admit(const HgCluster *cluster, HgSlice token)
 {
-    return hg_peer_token_read(hg_slice_of_bytes(cluster->view.secret), token);
+    return hg_peer_token_read(hg_slice_of_bytes(cluster->view->secret), token);
 }
 
 bool hg_cluster_can_admit(const HgCluster *cluster)
 {
-    return cluster->view.secret != NULL;
+    return cluster->view->secret != NULL;
 }
 
 static void report(const HgCluster *cluster, HgClusterEvent event)
@@ -196,14 +196,15 @@ static void relieve_stand_ins(HgCluster *cluster)
     if (cluster->has_stand_ins && !cluster->unreachable_since) {
         cluster->has_stand_ins = false;
         report(cluster, HG_CLUSTER_LEADER_REACHABLE);
-        cluster->publisher.last_override = 0; /* none that was announced will be sent */
+        cluster->progress.last_override = 0; /* none that was announced will be sent */
     }
 }
 
 /* Holds writes back for `duration` from now, and for no longer than the grace period. */
 static void begin_grace(HgCluster *cluster, int64_t duration)
 {
-    cluster->grace_end = MAX(cluster->grace_end, cluster->loop->now.steady + MIN(duration, cluster->grace));
+    cluster->grace_end =
+        MAX(cluster->grace_end, cluster->loop->now.steady + MIN(duration, cluster->config->cluster_grace));
 }
 
 /* A leader that has handed over is alive, and may finish its reads. */
@@ -212,23 +213,24 @@ static int64_t eviction_time(const HgCluster *cluster)
     if (cluster->leader_changed_at == HG_NEVER)
         return HG_NEVER;
     return cluster->leader_changed_at +
-           MAX(EVICTION_DELAY, cluster->view.handed_over ? cluster->drain_timeout : 0);
+           MAX(EVICTION_DELAY, cluster->view->handed_over ? cluster->config->drain_timeout : 0);
 }
 
 /* A silent ZooKeeper ends the lease before this. One that only refuses the changes does not. */
 static int64_t stall_time(const HgCluster *cluster)
 {
-    const HgPublisher *publisher = &cluster->publisher;
+    const HgProgress *progress = &cluster->progress;
 
-    if (publisher->published >= publisher->last_urgent)
+    if (progress->published >= progress->last_urgent)
         return HG_NEVER;
-    return publisher->awaited_since + MIN(cluster->session_timeout, HG_NEVER - publisher->awaited_since);
+    int64_t since = progress->awaited_since;
+    return since + MIN(cluster->config->cluster_session_timeout, HG_NEVER - since);
 }
 
 static void give_up_if_stalled(HgCluster *cluster)
 {
     if (!leads(cluster->role) || cluster->loop->now.steady >= stall_time(cluster))
-        cluster->publisher.given_up = cluster->publisher.last_urgent;
+        cluster->progress.given_up = cluster->progress.last_urgent;
 }
 
 static void schedule_review(HgCluster *cluster)
@@ -241,7 +243,7 @@ static void schedule_review(HgCluster *cluster)
     if (cluster->role == HG_ROLE_ELECTED && cluster->grace_end > now)
         next = MIN(next, cluster->grace_end);
     if (leads(cluster->role))
-        next = MIN(next, now + cluster->view.lease - hg_lease_clock());
+        next = MIN(next, now + cluster->view->lease - hg_lease_clock());
     hg_timer_set(&cluster->timer, next);
 }
 
@@ -249,10 +251,9 @@ static void schedule_review(HgCluster *cluster)
 static void review(void *data)
 {
     HgCluster *cluster = data;
-    const HgClusterView *view = &cluster->view;
+    const HgClusterView *view = cluster->view;
     int64_t now = cluster->loop->now.steady;
-    bool wrote =
-        cluster->role == HG_ROLE_LEADER && cluster->publisher.published >= cluster->publisher.given_up;
+    bool wrote = cluster->role == HG_ROLE_LEADER && !is_behind(cluster);
 
     if (view->term && view->term != cluster->term) {
         cluster->term = view->term;
@@ -273,7 +274,7 @@ static void review(void *data)
         report(cluster, HG_CLUSTER_OLD_LEADER_OVERDUE);
     }
     give_up_if_stalled(cluster);
-    if (wrote && !cluster->handed_over && cluster->publisher.published < cluster->publisher.given_up) {
+    if (wrote && !cluster->handed_over && is_behind(cluster)) {
         cluster->stalls++;
         hg_log_failure(NULL, "cluster: ZooKeeper has not taken this leader's changes, so writes pause");
     }
@@ -281,53 +282,45 @@ static void review(void *data)
     schedule_review(cluster);
 }
 
-/* A store that has no position was in no cluster, so its gap is no news. */
-static void note_gap(HgCluster *cluster)
-{
-    hg_store_mark_gap(cluster->store);
-    if (!cluster->position.epoch)
-        return;
-    cluster->gaps++;
-    hg_log_failure(NULL,
-                   "cluster: this guard has missed some of the leader's changes, so it forgets the commits "
-                   "from before them, and cannot restore those");
-}
-
 static void take_changes(HgCluster *cluster)
 {
-    HgJournalNews news = hg_journal_collect(cluster->publisher.journal);
-    g_autoptr(GPtrArray) records = news.records;
+    HgProgress *progress = &cluster->progress;
+    HgJournalPosition before = progress->position;
+    g_autoptr(GPtrArray) records = hg_journal_collect(cluster->journal, progress, cluster->loop->now.steady);
 
-    hg_publisher_advance(&cluster->publisher, &news, cluster->loop->now.steady);
     if (!cluster->store)
         return;
     for (guint i = 0; i < records->len; i++) {
         HgSlice record = hg_slice_of_bytes(records->pdata[i]);
-        if (record.len == 0 || !hg_store_apply(cluster->store, record, HG_NO_SLICE))
-            note_gap(cluster);
+        if (record.len > 0 && hg_store_apply(cluster->store, record, HG_NO_SLICE))
+            continue;
+        hg_store_mark_gap(cluster->store);
+        /* A store that has no position was in no cluster, so its gap is no news. */
+        if (before.epoch) {
+            cluster->gaps++;
+            hg_log_failure(NULL, "cluster: this guard has missed some of the leader's changes, so it forgets "
+                                 "the commits from before them, and cannot restore those");
+        }
     }
-    if (memcmp(&news.position, &cluster->position, sizeof news.position) != 0) {
-        cluster->position = news.position;
-        hg_store_apply(cluster->store, HG_NO_SLICE,
-                       (HgSlice){(const char *)&news.position, sizeof news.position});
-    }
+    if (memcmp(&before, &progress->position, sizeof before) != 0)
+        hg_store_apply(cluster->store, HG_NO_SLICE, (HgSlice){(char *)&progress->position, sizeof before});
     if (records->len == 0)
         return;
     report(cluster, HG_CLUSTER_STORE_CHANGED);
     /* The journal publishes nothing while records wait to be collected. */
-    if (cluster->view.term)
+    if (cluster->view->term)
         hg_zk_session_exchange(cluster->zookeeper);
 }
 
 static void take_addresses(HgCluster *cluster)
 {
-    g_autoptr(GArray) others = hg_roster_endpoints(cluster->view.members, cluster->self);
+    g_autoptr(GArray) others = hg_roster_endpoints(cluster->view->members, cluster->self);
 
     hg_pool_set(cluster->others, others);
     if (cluster->unreachable_since)
         hg_pool_resolve(cluster->others);
-    if (cluster->view.discovered) {
-        g_autoptr(GArray) found = hg_roster_endpoints(cluster->view.discovered, cluster->self);
+    if (cluster->view->discovered) {
+        g_autoptr(GArray) found = hg_roster_endpoints(cluster->view->discovered, cluster->self);
         cluster->hooks.discovered(found, cluster->hooks.data);
     }
 }
@@ -336,11 +329,11 @@ static void take_addresses(HgCluster *cluster)
 static void on_news(void *data)
 {
     HgCluster *cluster = data;
-    uint64_t refreshes = cluster->view.refreshes;
+    uint64_t refreshes = cluster->view->refreshes;
 
-    hg_zk_session_read(cluster->zookeeper, &cluster->view);
+    cluster->view = hg_zk_session_read(cluster->zookeeper);
     take_changes(cluster);
-    if (cluster->view.refreshes != refreshes)
+    if (cluster->view->refreshes != refreshes)
         take_addresses(cluster);
     review(cluster);
 }
@@ -357,12 +350,11 @@ static char *advertised_address(const HgConfig *config, const HgAddress *bound)
     return hg_endpoint_text(&(HgEndpoint){host, bound->port});
 }
 
-void hg_cluster_configure(HgCluster *cluster, const HgConfig *config)
+void hg_cluster_configure(HgCluster *cluster, HgConfig *config)
 {
-    cluster->grace = config->cluster_grace;
-    cluster->drain_timeout = config->drain_timeout;
-    cluster->session_timeout = config->cluster_session_timeout;
-    cluster->judge_alone = config->cluster_judge_alone;
+    G_GNUC_UNUSED g_autoptr(HgConfig) old = cluster->config;
+
+    cluster->config = hg_config_ref(config);
     /* Members get the client's own bytes, so no TLS is added. */
     hg_pool_configure(cluster->others, config, NULL, NULL);
 }
@@ -371,27 +363,18 @@ HgCluster *hg_cluster_start(HgLoop *loop, const HgConfig *config, char **passwor
                             const HgClusterHooks *hooks)
 {
     HgCluster *cluster = g_new0(HgCluster, 1);
-    g_autofree char *path = g_canonicalize_filename(config->cluster_path, "/");
 
     cluster->loop = loop;
     cluster->hooks = *hooks;
     cluster->self = advertised_address(config, bound);
     cluster->others = hg_pool_new(loop->base, "cluster: member");
-    hg_cluster_configure(cluster, config);
+    hg_cluster_configure(cluster, (HgConfig *)config);
     cluster->leader_changed_at = HG_NEVER;
     hg_timer_init_ticking(&cluster->timer, loop, review, cluster);
-    cluster->zookeeper = hg_zk_session_start(&(HgZkSessionSettings){
-        .servers = config->cluster,
-        .passwords = passwords,
-        .path = path,
-        .self = cluster->self,
-        .session_timeout = config->cluster_session_timeout,
-        .discover_namespace = config->discover_namespace,
-        .register_namespace = config->register_namespace,
-    });
-    cluster->publisher.journal = hg_zk_session_journal(cluster->zookeeper);
-    hg_zk_session_read(cluster->zookeeper, &cluster->view);
-    hg_wakeup_init(&cluster->news, loop, hg_zk_session_news_fd(cluster->zookeeper), on_news, cluster);
+    cluster->journal = hg_journal_new();
+    cluster->zookeeper = hg_zk_session_start(loop, cluster->config, passwords, cluster->self,
+                                             cluster->journal, on_news, cluster);
+    cluster->view = hg_zk_session_read(cluster->zookeeper);
     cluster->joining_until = cluster->loop->now.steady + HAND_OVER_PATIENCE;
     return cluster;
 }
@@ -401,10 +384,10 @@ void hg_cluster_share(HgCluster *cluster, HgStore *store)
     if (cluster->store || cluster->handed_over)
         return;
     HgSlice position = hg_store_position(store);
-    if (position.len == sizeof cluster->position)
-        memcpy(&cluster->position, position.data, position.len);
+    if (position.len == sizeof cluster->progress.position)
+        memcpy(&cluster->progress.position, position.data, position.len);
     cluster->store = store;
-    hg_journal_start(cluster->publisher.journal, cluster->position);
+    hg_journal_start(cluster->journal, cluster->progress.position);
     hg_zk_session_exchange(cluster->zookeeper);
 }
 
@@ -413,7 +396,7 @@ void hg_cluster_publish(HgCluster *cluster, HgSlice change, unsigned flags)
     bool leading = leads(cluster->role);
 
     if (cluster->handed_over || (!leading && !(flags & HG_CHANGE_URGENT)) ||
-        !hg_publisher_add(&cluster->publisher, change, flags, cluster->loop->now.steady))
+        !hg_journal_add(cluster->journal, &cluster->progress, change, flags, cluster->loop->now.steady))
         return;
     give_up_if_stalled(cluster);
     if (leading) {
@@ -424,37 +407,39 @@ void hg_cluster_publish(HgCluster *cluster, HgSlice change, unsigned flags)
 
 HgPublication hg_cluster_publication(const HgCluster *cluster, uint64_t *mark)
 {
-    const HgPublisher *publisher = &cluster->publisher;
+    const HgProgress *progress = &cluster->progress;
 
-    if (!*mark && publisher->last_urgent > publisher->published)
-        *mark = publisher->last_urgent;
-    if (!*mark || (*mark > publisher->dropped && *mark <= publisher->published))
+    if (!*mark && progress->last_urgent > progress->published)
+        *mark = progress->last_urgent;
+    if (!*mark || (*mark > progress->dropped && *mark <= progress->published))
         return HG_PUBLICATION_DONE;
-    if (*mark > MAX(publisher->dropped, publisher->given_up))
+    if (*mark > MAX(progress->dropped, progress->given_up))
         return HG_PUBLICATION_PENDING;
-    return cluster->judge_alone && !leads(cluster->role) ? HG_PUBLICATION_DONE : HG_PUBLICATION_FAILED;
+    return cluster->config->cluster_judge_alone && !leads(cluster->role) ? HG_PUBLICATION_DONE
+                                                                         : HG_PUBLICATION_FAILED;
 }
 
 bool hg_cluster_may_acknowledge(const HgCluster *cluster)
 {
-    return cluster->judge_alone || leads(present_role(cluster));
+    return cluster->config->cluster_judge_alone || leads(present_role(cluster));
 }
 
 bool hg_cluster_is_joining(const HgCluster *cluster)
 {
-    return !cluster->view.secret && cluster->loop->now.steady < cluster->joining_until;
+    return !cluster->view->secret && cluster->loop->now.steady < cluster->joining_until;
 }
 
 void hg_cluster_begin_leaving(HgCluster *cluster)
 {
-    hg_zk_session_withdraw(cluster->zookeeper);
+    hg_zk_session_leave(cluster->zookeeper, HG_WITHDRAWN);
 }
 
 static void give_up_place(HgCluster *cluster, bool drained)
 {
     /* A leader that is still in its own grace period cannot vouch for its predecessor's calls. */
-    if (!cluster->handed_over)
-        hg_zk_session_hand_over(cluster->zookeeper, drained && present_role(cluster) == HG_ROLE_LEADER);
+    bool vouches = drained && present_role(cluster) == HG_ROLE_LEADER;
+
+    hg_zk_session_leave(cluster->zookeeper, vouches ? HG_DRAINED : HG_HANDED_OVER);
     cluster->handed_over = true;
     cluster->store = NULL;
 }
@@ -466,11 +451,10 @@ void hg_cluster_hand_over(HgCluster *cluster)
 
 void hg_cluster_free(HgCluster *cluster, bool drained)
 {
-    hg_wakeup_clear(&cluster->news);
     hg_timer_clear(&cluster->timer);
     give_up_place(cluster, drained);
     hg_zk_session_stop(cluster->zookeeper);
-    hg_cluster_view_clear(&cluster->view);
+    hg_config_unref(cluster->config);
     hg_pool_free(cluster->others);
     g_free(cluster->leader);
     g_free(cluster->self);
@@ -488,14 +472,14 @@ HgClusterStatus hg_cluster_status(const HgCluster *cluster)
 
     return (HgClusterStatus){
         .role = role,
-        .connected = cluster->view.connected,
+        .connected = cluster->view->connected,
         .self = cluster->self,
         .leader = role == HG_ROLE_LEADERLESS ? NULL : first_member(cluster),
-        .members = cluster->view.members,
+        .members = cluster->view->members,
         .leader_changes = cluster->leader_changes,
-        .position = cluster->position.offset,
+        .position = cluster->progress.position.offset,
         .gaps = cluster->gaps,
         .stalls = cluster->stalls,
-        .left_out = cluster->publisher.left_out,
+        .left_out = cluster->progress.left_out,
     };
 }

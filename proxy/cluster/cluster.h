@@ -73,7 +73,7 @@ HgPublication hg_cluster_publication(const HgCluster *cluster, uint64_t *mark);
 bool hg_cluster_may_acknowledge(const HgCluster *cluster);
 
 /* Takes the settings that a reload can change. */
-void hg_cluster_configure(HgCluster *cluster, const HgConfig *config);
+void hg_cluster_configure(HgCluster *cluster, HgConfig *config);
 
 /* Whether the guard has only just started, and new connections should wait a moment for ZooKeeper's first
  * answer. */

@@ -2,20 +2,8 @@
 
 #define TEN_DIGITS G_GUINT64_CONSTANT(10000000000)
 
-/* Hive's settings name a namespace without its leading slash. */
-static char *path_of(const char *name_space)
+int hg_discovery_list(zhandle_t *session, const char *path, GPtrArray **servers)
 {
-    return g_canonicalize_filename(name_space, "/");
-}
-
-static int compare_strings(gconstpointer a, gconstpointer b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-int hg_discovery_list(zhandle_t *session, const char *name_space, GPtrArray **servers)
-{
-    g_autofree char *path = path_of(name_space);
     g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GPtrArray) names = NULL;
     int result = hg_znode_watch_children(session, path, &names);
@@ -29,7 +17,7 @@ int hg_discovery_list(zhandle_t *session, const char *name_space, GPtrArray **se
     }
     if (result != ZOK && result != ZNONODE)
         return result;
-    g_ptr_array_sort(found, compare_strings);
+    g_clear_pointer(servers, g_ptr_array_unref);
     *servers = g_steal_pointer(&found);
     return ZOK;
 }
@@ -43,15 +31,14 @@ static int lock(zhandle_t *session, const char *path, const HgZnodeAccess *prese
                    : hg_znode_ensure(session, path, "", 0, &acl);
 }
 
-int hg_discovery_lock(zhandle_t *session, const char *name_space, GPtrArray *members)
+int hg_discovery_lock(zhandle_t *session, const char *path, GPtrArray *members)
 {
-    g_autofree char *path = path_of(name_space);
     g_autoptr(GPtrArray) servers = NULL;
     HgZnodeAccess access;
     int result = hg_znode_access(session, path, &access);
 
     if (result == ZOK && (access.open_to & ~ZOO_PERM_READ))
-        result = hg_discovery_list(session, name_space, &servers);
+        result = hg_discovery_list(session, path, &servers);
     for (guint i = 0; servers && i < servers->len; i++) {
         if (!g_ptr_array_find_with_equal_func(members, servers->pdata[i], g_str_equal, NULL))
             return HG_ZK_SHARED;
@@ -64,9 +51,8 @@ int hg_discovery_lock(zhandle_t *session, const char *name_space, GPtrArray *mem
 
 /* Hive ends the name with a sequence number. The session's id takes its place, so that trying again is
  * harmless. */
-int hg_discovery_register(zhandle_t *session, const char *name_space, const char *self, bool registered)
+int hg_discovery_register(zhandle_t *session, const char *path, const char *self, bool registered)
 {
-    g_autofree char *path = path_of(name_space);
     g_autofree char *node = g_strdup_printf("%s/%s%010" G_GUINT64_FORMAT, path, self,
                                             (guint64)zoo_client_id(session)->client_id % TEN_DIGITS);
     int result = zoo_exists(session, node, 1, NULL);

@@ -4,11 +4,8 @@ proxy_sources += files(
   'discovery.c',
   'election.c',
   'journal.c',
-  'peer_token.c',
-  'publisher.c',
   'roster.c',
   'tree.c',
-  'view.c',
   'zk_session.c',
   'znode.c',
 )

@@ -1,5 +1,7 @@
 #include "proxy/cluster/roster.h"
 
+#include <openssl/crypto.h>
+
 /* The sequence number that ZooKeeper appended, or NULL for a node that is no member's. */
 static const char *sequence_of(const char *name)
 {
@@ -13,19 +15,15 @@ static int compare_sequences(gconstpointer a, gconstpointer b)
     return strcmp(sequence_of(*(char *const *)a), sequence_of(*(char *const *)b));
 }
 
-void hg_roster_sort(GPtrArray *nodes)
+GPtrArray *hg_roster_members(GPtrArray *nodes)
 {
+    GPtrArray *members = g_ptr_array_new_with_free_func(g_free);
+
     for (guint i = nodes->len; i-- > 0;) {
         if (!sequence_of(nodes->pdata[i]))
             g_ptr_array_remove_index(nodes, i);
     }
     g_ptr_array_sort(nodes, compare_sequences);
-}
-
-GPtrArray *hg_roster_members(const GPtrArray *nodes)
-{
-    GPtrArray *members = g_ptr_array_new_with_free_func(g_free);
-
     for (guint i = 0; i < nodes->len; i++) {
         char *name = g_strdup(nodes->pdata[i]);
         *strrchr(name, '_') = '\0';
@@ -62,4 +60,20 @@ GArray *hg_roster_endpoints(const GPtrArray *texts, const char *self)
             g_array_append_val(endpoints, endpoint);
     }
     return endpoints;
+}
+
+GBytes *hg_peer_token_make(HgSlice secret, uint8_t hops)
+{
+    GByteArray *token = g_byte_array_append(g_byte_array_new(), &hops, 1);
+
+    hg_bytes_append(token, secret);
+    return g_byte_array_free_to_bytes(token);
+}
+
+unsigned hg_peer_token_read(HgSlice secret, HgSlice token)
+{
+    if (secret.len == 0 || token.len != secret.len + 1 ||
+        CRYPTO_memcmp(token.data + 1, secret.data, secret.len) != 0)
+        return 0;
+    return (uint8_t)token.data[0];
 }

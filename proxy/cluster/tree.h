@@ -7,9 +7,8 @@
 
 #include "proxy/cluster/znode.h"
 
-#include <stdint.h>
-
 typedef struct {
+    zhandle_t *session; /* or NULL */
     char *root;
     char *secret;     /* by which members know each other's PROXY headers */
     char *members;    /* has an ephemeral node NAME_ID_N for each guard. The lowest N leads */
@@ -23,8 +22,8 @@ void hg_zk_tree_clear(HgZkTree *tree);
 
 /* Makes what is missing, and takes over what is open. Only after ZOK may the nodes be believed. `place` is
  * set to the node that failed, or else to the root. */
-int hg_zk_tree_secure(HgZkTree *tree, zhandle_t *session, const char **place);
+int hg_zk_tree_secure(HgZkTree *tree, const char **place);
 
 /* For the leader. If the nodes take other passwords than `own_node`, which this session made, it gives them
  * the session's, and empties the secret. */
-int hg_zk_tree_rekey(const HgZkTree *tree, zhandle_t *session, const char *own_node);
+int hg_zk_tree_rekey(const HgZkTree *tree, const char *own_node);

@@ -16,28 +16,28 @@
  */
 #define STOP_PATIENCE (3 * G_TIME_SPAN_SECOND)
 
-/* What the loop has asked for. */
-typedef struct {
-    bool withdrawn;
-    bool handing_over;
-    bool drained;
-} Wishes;
+/* What the thread has to do. Each includes those before it. */
+typedef enum {
+    WORK_NONE,
+    WORK_PUBLISH,
+    WORK_FOLLOW,
+    WORK_REFRESH,
+} Work;
 
 struct HgZkSession {
-    HgZkSessionSettings settings;
-    GStringChunk *strings;
+    HgConfig *config;
+    char **passwords;
+    char *self;
+    HgJournal *journal;
     GThread *thread;
     int news;
-    HgZkTree tree;
-    HgJournal *journal;
+    HgWakeup wakeup;
+    HgClusterView read; /* the loop's own */
 
     GMutex lock; /* for the members down to `published` */
-    GCond poked;
-    GCond ended;
-    bool must_refresh;
-    bool must_follow;
-    bool must_publish;
-    Wishes wishes;
+    GCond changed;
+    Work wanted;
+    HgLeaving leaving;
     bool stopping;
     bool has_ended;
     int64_t unread_since; /* when the oldest view that the loop has not read was published; or 0 */
@@ -45,32 +45,38 @@ struct HgZkSession {
     HgClusterView published;
 
     /* The thread's own. */
-    zhandle_t *handle;
-    HgElection *election;
-    HgClusterView view;
+    HgElection election;
     int64_t last_contact;
-    int64_t last_unique; /* when no other member had this guard's address */
-    bool twin_reported;
+    int64_t twin_due;        /* when another member with this guard's address is worth a warning; or 0 */
     int64_t refused_at;      /* when ZooKeeper last closed the session for want of SASL; 0 once it has not */
     uint64_t namespace_term; /* the last term in which register-namespace was locked */
     bool has_complained;
     int journal_result; /* of the last exchange */
 };
 
-/* Under the lock: sets one of the flags that the thread acts on, and wakes it. */
-static void wake(HgZkSession *session, bool *flag)
+static void clear_view(HgClusterView *view)
 {
-    *flag = true;
-    g_cond_signal(&session->poked);
+    g_clear_pointer(&view->members, g_ptr_array_unref);
+    g_clear_pointer(&view->discovered, g_ptr_array_unref);
+    g_clear_pointer(&view->secret, g_bytes_unref);
 }
 
-/* The same from outside, for a flag that calls for a refresh. */
-static void poke(HgZkSession *session, bool *flag)
+static void copy_view(HgClusterView *to, const HgClusterView *from)
 {
-    g_mutex_lock(&session->lock);
-    session->must_refresh = true;
-    wake(session, flag);
-    g_mutex_unlock(&session->lock);
+    clear_view(to);
+    *to = *from;
+    g_ptr_array_ref(to->members);
+    if (to->discovered)
+        g_ptr_array_ref(to->discovered);
+    if (to->secret)
+        g_bytes_ref(to->secret);
+}
+
+/* Under the lock. */
+static void wake(HgZkSession *session, Work work)
+{
+    session->wanted = MAX(session->wanted, work);
+    g_cond_broadcast(&session->changed);
 }
 
 static void on_zookeeper_event(zhandle_t *handle G_GNUC_UNUSED, int type, int state G_GNUC_UNUSED,
@@ -78,9 +84,9 @@ static void on_zookeeper_event(zhandle_t *handle G_GNUC_UNUSED, int type, int st
 {
     HgZkSession *session = data;
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&session->lock);
-    bool journal_moved = type != ZOO_DELETED_EVENT && g_strcmp0(path, session->tree.changes) == 0;
+    bool journal_moved = type != ZOO_DELETED_EVENT && g_strcmp0(path, session->election.tree.changes) == 0;
 
-    wake(session, journal_moved ? &session->must_follow : &session->must_refresh);
+    wake(session, journal_moved ? WORK_FOLLOW : WORK_REFRESH);
 }
 
 /* The client library logs each attempt to connect. `complain` says what matters, once. */
@@ -96,10 +102,10 @@ static void complain(HgZkSession *session, const char *problem)
     if (session->stopping)
         return;
     if (problem) {
-        hg_log_failure(NULL, COMPLAINT "%s: %s", session->settings.servers, problem);
+        hg_log_failure(NULL, COMPLAINT "%s: %s", session->config->cluster, problem);
     } else if (session->has_complained) {
         hg_log_recovered(COMPLAINT);
-        g_message(COMPLAINT "%s answers again", session->settings.servers);
+        g_message(COMPLAINT "%s answers again", session->config->cluster);
     }
     session->has_complained = problem != NULL;
 }
@@ -107,72 +113,53 @@ static void complain(HgZkSession *session, const char *problem)
 /* The server may grant a shorter session than was asked for. */
 static int64_t session_timeout(const HgZkSession *session)
 {
-    int64_t granted = session->election ? (int64_t)zoo_recv_timeout(session->handle) * 1000 : 0;
+    const HgElection *election = &session->election;
+    int64_t granted = election->prefix ? (int64_t)zoo_recv_timeout(election->tree.session) * 1000 : 0;
 
-    return granted > 0 ? granted : session->settings.session_timeout;
+    return granted > 0 ? granted : session->config->cluster_session_timeout;
 }
 
 /* A node that an earlier run of this guard left behind expires. One that stays is another guard's. */
 static void look_for_twin(HgZkSession *session)
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&session->lock);
-    const GPtrArray *members = session->view.members;
-    int64_t patience = 2 * session_timeout(session);
+    const GPtrArray *members = session->election.view.members;
     unsigned alike = 0;
 
     for (guint i = 0; i < members->len; i++)
-        alike += strcmp(members->pdata[i], session->settings.self) == 0;
-    if (alike < 2 || !session->last_unique) {
-        session->last_unique = hg_lease_clock();
-        session->twin_reported = false;
-    } else if (!session->twin_reported && !session->stopping &&
-               hg_lease_clock() - session->last_unique > patience) {
-        session->twin_reported = true;
+        alike += strcmp(members->pdata[i], session->self) == 0;
+    if (alike < 2 || !session->twin_due) {
+        session->twin_due = hg_lease_clock() + 2 * session_timeout(session);
+    } else if (!session->stopping && hg_lease_clock() > session->twin_due) {
+        session->twin_due = HG_NEVER;
         g_warning("cluster: another member has this guard's address, %s, so neither can relay to the other. "
                   "Give each its own with cluster-advertise",
-                  session->settings.self);
+                  session->self);
     }
 }
 
-static void end_session(HgZkSession *session)
+/* Hive's settings name a namespace without its leading slash. */
+static char *path_of(const char *name)
 {
-    g_clear_pointer(&session->election, hg_election_free);
-    if (session->handle)
-        zookeeper_close(g_steal_pointer(&session->handle));
-    session->view.term = 0;
-    session->last_unique = 0;
+    return name ? g_canonicalize_filename(name, "/") : NULL;
 }
 
-static int refresh_discovery(HgZkSession *session, bool withdrawn)
+static int refresh_discovery(HgZkSession *session, bool standing)
 {
-    const HgZkSessionSettings *settings = &session->settings;
-    HgClusterView *view = &session->view;
-    GPtrArray *servers = NULL;
-    int result = ZOK;
+    g_autofree char *theirs = path_of(session->config->discover_namespace);
+    g_autofree char *ours = path_of(session->config->register_namespace);
+    zhandle_t *handle = session->election.tree.session;
+    HgClusterView *view = &session->election.view;
+    int result = theirs ? hg_discovery_list(handle, theirs, &view->discovered) : ZOK;
 
-    if (settings->discover_namespace)
-        result = hg_discovery_list(session->handle, settings->discover_namespace, &servers);
-    if (servers) {
-        g_clear_pointer(&view->discovered, g_ptr_array_unref);
-        view->discovered = servers;
-    }
-    if (result == ZOK && settings->register_namespace)
-        result =
-            hg_discovery_register(session->handle, settings->register_namespace, settings->self, !withdrawn);
-    if (result != ZOK || !settings->register_namespace || withdrawn || view->term <= session->namespace_term)
+    if (result == ZOK && ours)
+        result = hg_discovery_register(handle, ours, session->self, standing);
+    if (result != ZOK || !ours || !standing || view->term <= session->namespace_term)
         return result;
-    result = hg_discovery_lock(session->handle, settings->register_namespace, view->members);
+    result = hg_discovery_lock(handle, ours, view->members);
     if (result == ZOK)
         session->namespace_term = view->term;
     return result;
-}
-
-/* A server that has lost its data never tells the session that it has expired: it only refuses it. */
-static bool is_past_saving(const HgZkSession *session)
-{
-    return is_unrecoverable(session->handle) ||
-           (zoo_state(session->handle) != ZOO_CONNECTED_STATE &&
-            hg_lease_clock() - session->last_contact > 5 * session->settings.session_timeout);
 }
 
 /* The problem with a call on the nodes that `place` names, or NULL. */
@@ -204,45 +191,52 @@ static char *describe(int result, const char *place)
     }
 }
 
-static void begin_session(HgZkSession *session)
+static zhandle_t *begin_session(HgZkSession *session)
 {
-    const HgZkSessionSettings *settings = &session->settings;
+    int timeout = (int)MIN(session->config->cluster_session_timeout / 1000, G_MAXINT);
 
     session->last_contact = hg_lease_clock();
-    session->handle = zookeeper_init2(settings->servers, on_zookeeper_event,
-                                      (int)MIN(settings->session_timeout / 1000, G_MAXINT), NULL, session, 0,
-                                      on_zookeeper_message);
-    if (!session->handle) {
+    session->twin_due = 0;
+    zhandle_t *handle = zookeeper_init2(session->config->cluster, on_zookeeper_event, timeout, NULL, session,
+                                        0, on_zookeeper_message);
+    if (!handle) {
         complain(session, errno == EINVAL ? "this is not a list of HOST:PORT" : "cannot resolve its names");
-        return;
+        return NULL;
     }
     /* By default the library resolves its servers before each request, so slow DNS would cost the lease. It
      * still does before it connects. */
-    zoo_set_servers_resolution_delay(session->handle, -1);
-    for (char **password = settings->passwords; *password; password++) {
+    zoo_set_servers_resolution_delay(handle, -1);
+    for (char **password = session->passwords; *password; password++) {
         g_autofree char *login = g_strconcat(DIGEST_USER ":", *password, NULL);
-        zoo_add_auth(session->handle, "digest", login, (int)strlen(login), NULL, NULL);
+        zoo_add_auth(handle, "digest", login, (int)strlen(login), NULL, NULL);
     }
+    return handle;
 }
 
 /* Begins a session if there is none, and returns whether it can be used now. */
 static bool reach(HgZkSession *session)
 {
-    int64_t timeout = session->settings.session_timeout;
+    HgElection *election = &session->election;
+    HgZkTree *tree = &election->tree;
+    int64_t timeout = session->config->cluster_session_timeout;
+    int64_t now = hg_lease_clock();
 
-    if (session->handle && is_past_saving(session)) {
-        if (session->election && !session->refused_at)
+    /* A server that has lost its data never tells the session that it has expired: it only refuses it. */
+    if (tree->session &&
+        (is_unrecoverable(tree->session) ||
+         (zoo_state(tree->session) != ZOO_CONNECTED_STATE && now - session->last_contact > 5 * timeout))) {
+        if (election->prefix && !session->refused_at)
             complain(session, "the session has expired");
-        end_session(session);
+        hg_election_end(election);
     }
-    if (!session->handle &&
-        (!session->refused_at || hg_lease_clock() - session->refused_at >= timeout / RENEWALS_PER_TIMEOUT))
-        begin_session(session);
-    if (!session->handle)
+    if (!tree->session &&
+        (!session->refused_at || now - session->refused_at >= timeout / RENEWALS_PER_TIMEOUT))
+        tree->session = begin_session(session);
+    if (!tree->session)
         return false;
-    if (zoo_state(session->handle) == ZOO_CONNECTED_STATE)
+    if (zoo_state(tree->session) == ZOO_CONNECTED_STATE)
         return true;
-    if (!session->refused_at && (session->election || hg_lease_clock() - session->last_contact > timeout / 2))
+    if (!session->refused_at && (election->prefix || hg_lease_clock() - session->last_contact > timeout / 2))
         complain(session, "no connection");
     return false;
 }
@@ -250,74 +244,72 @@ static bool reach(HgZkSession *session)
 /* One round of work on the journal. A leader that has read it to the end is its only writer. */
 static int exchange(HgZkSession *session, bool follow)
 {
-    HgClusterView *view = &session->view;
+    HgClusterView *view = &session->election.view;
     int result = ZOK;
 
     if (follow || session->journal_result < 0 || !view->term || view->informed != view->term)
-        result = hg_journal_follow(session->journal, session->handle, &session->tree);
+        result = hg_journal_follow(session->journal, &session->election.tree);
     if (result == ZOK && view->term) {
         view->informed = view->term;
-        result = hg_journal_publish(session->journal, session->handle, &session->tree, session->election);
+        result = hg_journal_publish(session->journal, &session->election);
     }
     return session->journal_result = result;
 }
 
-static int step_down(HgZkSession *session, bool drained)
+static int step_down(HgZkSession *session, HgLeaving leaving)
 {
-    while (session->view.term && exchange(session, false) == HG_ZK_MORE)
+    while (session->election.view.term && exchange(session, false) == HG_ZK_MORE)
         continue;
-    int result = hg_election_leave(session->election, drained);
-    if (result == ZOK)
-        session->view.term = 0;
-    return result;
+    return hg_election_leave(&session->election, leaving == HG_DRAINED);
 }
 
-static void refresh(HgZkSession *session, Wishes wishes)
+static void refresh(HgZkSession *session, HgLeaving leaving)
 {
-    session->view.refreshes++;
-    session->view.connected = false;
+    HgElection *election = &session->election;
+
+    election->view.refreshes++;
+    election->view.connected = false;
     if (!reach(session))
         return;
     session->last_contact = hg_lease_clock();
-    if (!session->election)
-        session->election = hg_election_new(session->handle, &session->tree, session->settings.self);
+    if (!election->prefix)
+        hg_election_begin(election, session->self);
 
     const char *place = NULL;
-    int result = hg_zk_tree_secure(&session->tree, session->handle, &place);
-    if (result == ZOK && wishes.handing_over)
-        result = step_down(session, wishes.drained);
+    int result = hg_zk_tree_secure(&election->tree, &place);
+    if (result == ZOK && leaving >= HG_HANDED_OVER)
+        result = step_down(session, leaving);
     if (result == ZOK)
-        result = hg_election_refresh(session->election, !wishes.withdrawn, &session->view);
+        result = hg_election_refresh(election, leaving == HG_STAYING);
     if (result == ZOK) {
-        session->view.connected = true;
+        election->view.connected = true;
         look_for_twin(session);
         place = "the discovery namespaces";
-        result = refresh_discovery(session, wishes.withdrawn);
+        result = refresh_discovery(session, leaving == HG_STAYING);
     }
     if (result == ZOK && session->journal_result < 0 && exchange(session, true) < 0) {
-        place = session->tree.changes;
+        place = election->tree.changes;
         result = session->journal_result;
     }
-    g_autofree char *problem = describe(result, place);
+    if (result == ZCONNECTIONLOSS && session->refused_at)
+        return;
+    session->refused_at = 0;
     if (result == ZSESSIONCLOSEDREQUIRESASLAUTH) {
         /* The library would connect again at once, and be refused again. */
-        end_session(session);
+        hg_election_end(election);
         session->refused_at = hg_lease_clock();
-    } else if (session->refused_at && result == ZCONNECTIONLOSS) {
-        return;
-    } else {
-        session->refused_at = 0;
     }
+    g_autofree char *problem = describe(result, place);
     complain(session, problem);
 }
 
 /* Closing does not wait for the server, so the node is deleted first, for the successor to start at once. */
-static void leave(HgZkSession *session, bool drained)
+static void leave(HgZkSession *session, HgLeaving leaving)
 {
-    if (session->view.connected)
-        step_down(session, drained);
-    session->view.connected = false;
-    end_session(session);
+    if (session->election.view.connected)
+        step_down(session, leaving);
+    session->election.view.connected = false;
+    hg_election_end(&session->election);
 }
 
 /* The library keeps the session alive from threads of its own, so ZooKeeper cannot see that the loop hangs.
@@ -336,9 +328,9 @@ static bool loop_hangs(HgZkSession *session)
 /* It logs last, since the loop may hang with the log's lock. */
 static void resign(HgZkSession *session)
 {
-    if (!session->handle)
+    if (!session->election.tree.session)
         return;
-    leave(session, false);
+    leave(session, HG_HANDED_OVER);
 
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&session->lock);
     if (!session->stopping)
@@ -346,36 +338,28 @@ static void resign(HgZkSession *session)
                   "cluster. It joins again if the loop wakes; restart it to free its own clients");
 }
 
-static void publish(HgZkSession *session)
-{
-    hg_cluster_view_copy(&session->published, &session->view);
-    if (!session->unread_since)
-        session->unread_since = hg_lease_clock();
-    eventfd_write(session->news, 1);
-}
-
 /* One round, which gives up the lock meanwhile. Returns when the next refresh is due. */
 static int64_t work(HgZkSession *session, int64_t due)
 {
-    Wishes wishes = session->wishes;
+    HgLeaving leaving = session->leaving;
     bool hangs = loop_hangs(session);
-    bool refreshes = session->must_refresh || g_get_monotonic_time() >= due;
-    bool follows = session->must_follow || refreshes;
+    Work wanted = g_get_monotonic_time() >= due ? WORK_REFRESH : session->wanted;
 
-    session->must_refresh = session->must_follow = session->must_publish = false;
+    session->wanted = WORK_NONE;
     g_mutex_unlock(&session->lock);
     if (hangs)
         resign(session);
-    else if (refreshes)
-        refresh(session, wishes);
-    if (refreshes)
+    else if (wanted == WORK_REFRESH)
+        refresh(session, leaving);
+    if (wanted == WORK_REFRESH)
         due = g_get_monotonic_time() + session_timeout(session) / RENEWALS_PER_TIMEOUT;
-    int result = session->view.connected ? exchange(session, follows) : ZOK;
+    int result = session->election.view.connected ? exchange(session, wanted >= WORK_FOLLOW) : ZOK;
     /* A node has gone, or the term has. A refresh finds out which. */
     if (result == ZNONODE || result == ZBADVERSION)
         due = MIN(due, g_get_monotonic_time() + RETRY_DELAY);
     g_mutex_lock(&session->lock);
-    session->must_publish |= result == HG_ZK_MORE;
+    if (result == HG_ZK_MORE)
+        wake(session, WORK_PUBLISH);
     return due;
 }
 
@@ -386,92 +370,71 @@ static gpointer run(gpointer data)
     g_mutex_lock(&session->lock);
     for (int64_t due = 0; !session->stopping;) {
         due = work(session, due);
-        publish(session);
-        while (!session->must_refresh && !session->must_follow && !session->must_publish &&
-               g_cond_wait_until(&session->poked, &session->lock, due))
+        copy_view(&session->published, &session->election.view);
+        if (!session->unread_since)
+            session->unread_since = hg_lease_clock();
+        eventfd_write(session->news, 1);
+        while (!session->wanted && g_cond_wait_until(&session->changed, &session->lock, due))
             continue;
     }
-    bool drained = session->wishes.drained;
+    HgLeaving leaving = session->leaving;
     g_mutex_unlock(&session->lock);
 
-    leave(session, drained);
+    leave(session, leaving);
 
     g_mutex_lock(&session->lock);
     session->has_ended = true;
-    g_cond_signal(&session->ended);
+    g_cond_broadcast(&session->changed);
     g_mutex_unlock(&session->lock);
     return NULL;
 }
 
-static const char *keep(HgZkSession *session, const char *text)
-{
-    return text ? g_string_chunk_insert(session->strings, text) : NULL;
-}
-
-HgZkSession *hg_zk_session_start(const HgZkSessionSettings *settings)
+HgZkSession *hg_zk_session_start(HgLoop *loop, HgConfig *config, char **passwords, const char *self,
+                                 HgJournal *journal, void (*on_news)(void *data), void *data)
 {
     HgZkSession *session = g_new0(HgZkSession, 1);
+    g_autofree char *root = path_of(config->cluster_path);
 
-    session->strings = g_string_chunk_new(256);
-    session->settings = (HgZkSessionSettings){
-        .servers = keep(session, settings->servers),
-        .passwords = g_strdupv(settings->passwords),
-        .self = keep(session, settings->self),
-        .session_timeout = settings->session_timeout,
-        .discover_namespace = keep(session, settings->discover_namespace),
-        .register_namespace = keep(session, settings->register_namespace),
-    };
-    hg_zk_tree_init(&session->tree, settings->path);
-    session->journal = hg_journal_new();
+    session->config = hg_config_ref(config);
+    session->passwords = g_strdupv(passwords);
+    session->self = g_strdup(self);
+    session->journal = journal;
     session->news = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    hg_wakeup_init(&session->wakeup, loop, session->news, on_news, data);
     g_mutex_init(&session->lock);
-    g_cond_init(&session->poked);
-    g_cond_init(&session->ended);
-    session->view.members = g_ptr_array_new();
-    hg_cluster_view_copy(&session->published, &session->view);
+    g_cond_init(&session->changed);
+    hg_zk_tree_init(&session->election.tree, root);
+    session->election.view.members = g_ptr_array_new();
+    copy_view(&session->published, &session->election.view);
     session->thread = g_thread_new("zookeeper", run, session);
     return session;
 }
 
-int hg_zk_session_news_fd(const HgZkSession *session)
+const HgClusterView *hg_zk_session_read(HgZkSession *session)
 {
-    return session->news;
-}
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&session->lock);
 
-void hg_zk_session_read(HgZkSession *session, HgClusterView *view)
-{
-    g_mutex_lock(&session->lock);
-    hg_cluster_view_copy(view, &session->published);
+    copy_view(&session->read, &session->published);
     session->unread_since = 0;
     if (session->loop_hangs)
-        wake(session, &session->must_refresh);
+        wake(session, WORK_REFRESH);
     session->loop_hangs = false;
-    g_mutex_unlock(&session->lock);
-}
-
-HgJournal *hg_zk_session_journal(const HgZkSession *session)
-{
-    return session->journal;
+    return &session->read;
 }
 
 void hg_zk_session_exchange(HgZkSession *session)
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&session->lock);
 
-    wake(session, &session->must_publish);
+    wake(session, WORK_PUBLISH);
 }
 
-void hg_zk_session_withdraw(HgZkSession *session)
+void hg_zk_session_leave(HgZkSession *session, HgLeaving leaving)
 {
-    poke(session, &session->wishes.withdrawn);
-}
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&session->lock);
 
-void hg_zk_session_hand_over(HgZkSession *session, bool drained)
-{
-    hg_zk_session_withdraw(session);
-    if (drained)
-        poke(session, &session->wishes.drained);
-    poke(session, &session->wishes.handing_over);
+    session->leaving = MAX(session->leaving, leaving);
+    wake(session, WORK_REFRESH);
 }
 
 static bool ends_in_time(HgZkSession *session)
@@ -479,31 +442,34 @@ static bool ends_in_time(HgZkSession *session)
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&session->lock);
     int64_t deadline = g_get_monotonic_time() + STOP_PATIENCE;
 
-    while (!session->has_ended && g_cond_wait_until(&session->ended, &session->lock, deadline))
+    session->stopping = true;
+    wake(session, WORK_REFRESH);
+    while (!session->has_ended && g_cond_wait_until(&session->changed, &session->lock, deadline))
         continue;
     return session->has_ended;
 }
 
 void hg_zk_session_stop(HgZkSession *session)
 {
-    poke(session, &session->stopping);
+    hg_wakeup_clear(&session->wakeup);
     if (!ends_in_time(session)) {
         g_warning("cluster: ZooKeeper at %s does not answer, so this guard stays a member until its session "
                   "expires",
-                  session->settings.servers);
+                  session->config->cluster);
         g_thread_unref(session->thread);
         return;
     }
     g_thread_join(session->thread);
-    hg_cluster_view_clear(&session->view);
-    hg_cluster_view_clear(&session->published);
+    clear_view(&session->election.view);
+    clear_view(&session->published);
+    clear_view(&session->read);
     g_mutex_clear(&session->lock);
-    g_cond_clear(&session->poked);
-    g_cond_clear(&session->ended);
+    g_cond_clear(&session->changed);
     close(session->news);
     hg_journal_free(session->journal);
-    hg_zk_tree_clear(&session->tree);
-    g_strfreev(session->settings.passwords);
-    g_string_chunk_free(session->strings);
+    hg_zk_tree_clear(&session->election.tree);
+    g_strfreev(session->passwords);
+    g_free(session->self);
+    hg_config_unref(session->config);
     g_free(session);
 }

@@ -2,39 +2,33 @@
  * publishes what it has learnt as a view. */
 #pragma once
 
+#include "net/loop.h"
 #include "proxy/cluster/journal.h"
+#include "proxy/config.h"
 
 typedef struct HgZkSession HgZkSession;
 
-typedef struct {
-    const char *servers;
-    char **passwords;
-    const char *path;
-    const char *self; /* HOST:PORT */
-    int64_t session_timeout;
-    const char *discover_namespace; /* these two may be NULL */
-    const char *register_namespace;
-} HgZkSessionSettings;
+/* How far a guard has left. Each includes those before it. */
+typedef enum {
+    HG_STAYING,
+    HG_WITHDRAWN,   /* its registration, and its membership unless it leads */
+    HG_HANDED_OVER, /* also as the leader, which first publishes what is queued */
+    HG_DRAINED,     /* and marks its term so */
+} HgLeaving;
 
-HgZkSession *hg_zk_session_start(const HgZkSessionSettings *settings);
+/* For the guard at `self`, a HOST:PORT. It takes `journal`. `on_news` runs in a tick, and must read the view
+ * and then collect from the journal. */
+HgZkSession *hg_zk_session_start(HgLoop *loop, HgConfig *config, char **passwords, const char *self,
+                                 HgJournal *journal, void (*on_news)(void *data), void *data);
 
-/* An eventfd that becomes readable when the view is new. The caller reads it. */
-int hg_zk_session_news_fd(const HgZkSession *session);
+/* The newest view, which lasts until the next read. A caller that leaves news unread for a session time-out
+ * is taken to hang: the guard leaves the cluster, and joins again after the next read. */
+const HgClusterView *hg_zk_session_read(HgZkSession *session);
 
-/* Replaces `view`, which is zeroed at first, with the newest. A caller that leaves news unread for a session
- * time-out is taken to hang: the guard leaves the cluster, and joins again after the next read. */
-void hg_zk_session_read(HgZkSession *session, HgClusterView *view);
-
-/* The session's journal. Collect from it after each read, and call the second when it has more to do. */
-HgJournal *hg_zk_session_journal(const HgZkSession *session);
+/* Says that the journal has more to do. */
 void hg_zk_session_exchange(HgZkSession *session);
 
-/* Withdraws the registration, and the membership unless this guard leads. */
-void hg_zk_session_withdraw(HgZkSession *session);
-
-/* Withdraws, also as the leader. That first publishes what is queued, and with `drained` marks its term so.
- */
-void hg_zk_session_hand_over(HgZkSession *session, bool drained);
+void hg_zk_session_leave(HgZkSession *session, HgLeaving leaving);
 
 /* Ends the session, and frees. If ZooKeeper does not answer within 3 s, the thread and its memory are left to
  * the process's end. */

@@ -2,6 +2,14 @@
 
 #define DATA_MAX 1024
 
+int64_t hg_lease_clock(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return now.tv_sec * G_USEC_PER_SEC + now.tv_nsec / 1000;
+}
+
 static int create(zhandle_t *session, const char *path, const char *data, int mode,
                   const struct ACL_vector *acl)
 {
@@ -36,6 +44,11 @@ int hg_znode_watch(zhandle_t *session, const char *path, char **data)
     return result;
 }
 
+static int compare_strings(gconstpointer a, gconstpointer b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
 int hg_znode_watch_children(zhandle_t *session, const char *path, GPtrArray **names)
 {
     struct String_vector children = {0};
@@ -46,6 +59,7 @@ int hg_znode_watch_children(zhandle_t *session, const char *path, GPtrArray **na
     *names = g_ptr_array_new_with_free_func(g_free);
     for (int i = 0; i < children.count; i++)
         g_ptr_array_add(*names, g_strdup(children.data[i]));
+    g_ptr_array_sort(*names, compare_strings);
     deallocate_String_vector(&children);
     return ZOK;
 }

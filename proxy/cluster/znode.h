@@ -2,6 +2,8 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 #define THREADED
 #include <zookeeper/zookeeper.h>
@@ -20,6 +22,9 @@ typedef struct {
     struct Stat stat; /* of the node */
 } HgZnodeAccess;
 
+/* Microseconds on a clock that also runs while the host is suspended. */
+int64_t hg_lease_clock(void);
+
 /* Creates a node unless it exists. Missing parents are made open to all, since others may share them. */
 int hg_znode_ensure(zhandle_t *session, const char *path, const char *data, int mode,
                     const struct ACL_vector *acl);
@@ -27,7 +32,7 @@ int hg_znode_ensure(zhandle_t *session, const char *path, const char *data, int 
 /* A node's data, cut after a kilobyte. The session's watcher is called when it changes. */
 int hg_znode_watch(zhandle_t *session, const char *path, char **data);
 
-/* The names of a node's children. The session's watcher is called when they change. */
+/* The sorted names of a node's children. The session's watcher is called when they change. */
 int hg_znode_watch_children(zhandle_t *session, const char *path, GPtrArray **names);
 
 /* What a node's ACL comes to. */

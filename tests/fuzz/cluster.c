@@ -1,7 +1,6 @@
 /* What a cluster takes from outside. Each piece is a node's name or data in ZooKeeper, a batch of the
  * journal, and a peer token. */
 #include "proxy/cluster/batch.h"
-#include "proxy/cluster/peer_token.h"
 #include "proxy/cluster/roster.h"
 #include "tests/fuzz/support.h"
 
@@ -26,7 +25,6 @@ static void check_endpoints(GPtrArray *texts)
 
 static void check_members(GPtrArray *nodes)
 {
-    hg_roster_sort(nodes);
     g_autoptr(GPtrArray) members = hg_roster_members(nodes);
 
     g_assert_cmpuint(members->len, ==, nodes->len);
@@ -46,25 +44,18 @@ static void check_token(HgSlice token, uint8_t hops)
     g_assert_cmpuint(hg_peer_token_read(token, hg_slice_of_bytes(made)), ==, token.len ? hops : 0);
 }
 
-static void unref_bytes(gpointer bytes)
-{
-    g_bytes_unref(bytes);
-}
-
 /* Whatever the batch leaves unfinished, the record that follows it arrives whole. */
 static void check_batch(HgSlice batch, GByteArray **partial)
 {
-    g_autoptr(GPtrArray) records = g_ptr_array_new_with_free_func(unref_bytes);
-    GQueue fragments = G_QUEUE_INIT;
+    g_autoptr(GPtrArray) records = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
+    g_autoptr(GPtrArray) made = g_ptr_array_new_with_free_func((GDestroyNotify)g_byte_array_unref);
 
     hg_batch_read(batch, partial, records);
     g_autoptr(GByteArray) left = *partial ? g_byte_array_new() : NULL;
     g_ptr_array_set_size(records, 0);
-    hg_batch_cut(batch, &fragments);
-    while (fragments.head) {
-        g_autoptr(GBytes) made = hg_batch_fill(&fragments);
-        hg_batch_read(hg_slice_of_bytes(made), &left, records);
-    }
+    hg_batch_add(made, batch);
+    for (guint i = 0; i < made->len; i++)
+        hg_batch_read(hg_slice_of_array(made->pdata[i]), &left, records);
     g_assert_true(records->len == 1 && !left);
     g_assert_cmpint(hg_slice_compare(hg_slice_of_bytes(records->pdata[0]), batch), ==, 0);
 }

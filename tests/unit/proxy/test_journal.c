@@ -1,7 +1,7 @@
 /* What becomes of changes on their way to ZooKeeper. */
 #include "base/time.h"
 #include "proxy/cluster/batch.h"
-#include "proxy/cluster/publisher.h"
+#include "proxy/cluster/journal.h"
 #include "rules/ledger/change.h"
 
 #include <setjmp.h>
@@ -13,11 +13,6 @@
 
 static char bytes[HG_RECORD_MAX];
 
-static void unref_bytes(gpointer each)
-{
-    g_bytes_unref(each);
-}
-
 static HgSlice record_of(size_t size)
 {
     return (HgSlice){bytes + size % 7, size};
@@ -25,24 +20,21 @@ static HgSlice record_of(size_t size)
 
 static GPtrArray *batches_of(const size_t *sizes, size_t count)
 {
-    GPtrArray *batches = g_ptr_array_new_with_free_func(unref_bytes);
-    GQueue fragments = G_QUEUE_INIT;
+    GPtrArray *batches = g_ptr_array_new_with_free_func((GDestroyNotify)g_byte_array_unref);
 
     for (size_t i = 0; i < count; i++)
-        hg_batch_cut(record_of(sizes[i]), &fragments);
-    while (fragments.head)
-        g_ptr_array_add(batches, hg_batch_fill(&fragments));
+        hg_batch_add(batches, record_of(sizes[i]));
     return batches;
 }
 
 static void assert_reads_as(const GPtrArray *batches, const size_t *sizes, size_t count)
 {
-    g_autoptr(GPtrArray) records = g_ptr_array_new_with_free_func(unref_bytes);
+    g_autoptr(GPtrArray) records = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     GByteArray *partial = NULL;
 
     for (guint i = 0; i < batches->len; i++) {
-        assert_in_range(g_bytes_get_size(batches->pdata[i]), 1, HG_BATCH_MAX);
-        hg_batch_read(hg_slice_of_bytes(batches->pdata[i]), &partial, records);
+        assert_in_range(hg_slice_of_array(batches->pdata[i]).len, 1, HG_BATCH_MAX);
+        hg_batch_read(hg_slice_of_array(batches->pdata[i]), &partial, records);
     }
     assert_null(partial);
     assert_int_equal(records->len, count);
@@ -74,72 +66,78 @@ static void a_record_without_its_start_or_its_end_is_left_out(void **state G_GNU
 
 static void a_malformed_batch_is_a_gap(void **state G_GNUC_UNUSED)
 {
-    g_autoptr(GPtrArray) batches = g_ptr_array_new_with_free_func(unref_bytes);
+    g_autoptr(GPtrArray) batches = batches_of(NULL, 0);
 
-    g_ptr_array_add(batches, g_bytes_new("\xc0\0\0\x09short", 9));
-    g_ptr_array_add(batches, g_bytes_new("\xc0", 1));
+    g_ptr_array_add(batches, g_byte_array_append(g_byte_array_new(), (const guint8 *)"\xc0\0\0\x09short", 9));
+    g_ptr_array_add(batches, g_byte_array_append(g_byte_array_new(), (const guint8 *)"\xc0", 1));
     assert_reads_as(batches, (size_t[]){0, 0}, 2);
 }
 
-static int set_up(void **state)
-{
-    static HgPublisher publisher;
+static HgJournal *journal;
+static HgProgress progress;
 
-    publisher = (HgPublisher){.journal = hg_journal_new()};
-    *state = &publisher;
+static int set_up(void **state G_GNUC_UNUSED)
+{
+    journal = hg_journal_new();
+    progress = (HgProgress){0};
     return 0;
 }
 
-static int tear_down(void **state)
+static int tear_down(void **state G_GNUC_UNUSED)
 {
-    HgPublisher *publisher = *state;
-
-    hg_journal_free(publisher->journal);
+    hg_journal_free(journal);
     return 0;
 }
 
-static void advance(HgPublisher *publisher, uint64_t published, guint others)
+/* A record's number is the bytes that were queued up to its end, and each fragment has a header of 4. */
+static uint64_t add_urgent(size_t size, unsigned flags)
 {
-    g_autoptr(GPtrArray) records = g_ptr_array_new();
+    uint64_t before = progress.last_urgent;
 
-    g_ptr_array_set_size(records, (gint)others);
-    hg_publisher_advance(publisher, &(HgJournalNews){.records = records, .published = published}, NOW);
+    assert_true(hg_journal_add(journal, &progress, record_of(size), HG_CHANGE_URGENT | flags, NOW));
+    return progress.last_urgent - before;
 }
 
-static void at_most_one_batch_of_reads_is_ahead_of_a_commit(void **state)
+static void at_most_one_batch_of_reads_is_ahead_of_a_commit(void **state G_GNUC_UNUSED)
 {
-    HgPublisher *publisher = *state;
-
     for (uint64_t i = 1; i <= 1000; i++)
-        hg_publisher_add(publisher, record_of(2000), 0, NOW);
-    assert_in_range(hg_journal_backlog(publisher->journal), HG_BATCH_MAX - 2004, HG_BATCH_MAX);
-    assert_int_equal(publisher->last_urgent, 0);
-    assert_true(hg_publisher_add(publisher, record_of(2000), HG_CHANGE_URGENT, NOW));
-    assert_int_equal(publisher->last_urgent, 1001 - publisher->left_out);
+        hg_journal_add(journal, &progress, record_of(2000), 0, NOW);
+    assert_int_equal(progress.last_urgent, 0);
+    assert_in_range(add_urgent(2000, 0) - 2004, HG_BATCH_MAX - 2004, HG_BATCH_MAX);
+    assert_int_equal(progress.last_urgent, (1001 - progress.left_out) * 2004);
 }
 
-static void a_queue_that_overflows_becomes_a_gap(void **state)
+static void a_queue_that_overflows_becomes_a_gap(void **state G_GNUC_UNUSED)
 {
-    HgPublisher *publisher = *state;
-
-    for (uint64_t i = 1; i <= 3; i++)
-        hg_publisher_add(publisher, record_of(HG_RECORD_MAX / 3 + 1), HG_CHANGE_URGENT, NOW);
-    assert_int_equal(hg_journal_backlog(publisher->journal), 4);
+    add_urgent(HG_RECORD_MAX / 3 + 1, 0);
+    add_urgent(HG_RECORD_MAX / 3 + 1, 0);
+    assert_int_equal(add_urgent(HG_RECORD_MAX / 3 + 1, 0), 4);
+    /* Only that gap is left, so all the rest is room. */
+    assert_true(add_urgent(HG_RECORD_MAX - 7, 0) > HG_RECORD_MAX);
 }
 
-static void an_override_whose_announcement_was_dropped_waits_for_a_gap(void **state)
+/* In place of the library's: a journal that another leader has just made. */
+int zoo_get(zhandle_t *zh G_GNUC_UNUSED, const char *path G_GNUC_UNUSED, int watch G_GNUC_UNUSED,
+            char *buffer G_GNUC_UNUSED, int *buffer_len G_GNUC_UNUSED, struct Stat *stat)
 {
-    HgPublisher *publisher = *state;
-
-    hg_publisher_add(publisher, record_of(9), HG_CHANGE_URGENT | HG_CHANGE_OVERRIDE, NOW);
-    assert_int_equal(publisher->given_up, 0);
-    advance(publisher, 1, 1);
-    assert_int_equal(publisher->dropped, 1);
-    assert_int_equal(publisher->given_up, 2);
-    assert_int_equal(hg_journal_backlog(publisher->journal), 4 + 9 + 4);
+    *stat = (struct Stat){.czxid = 1};
+    return ZOK;
 }
 
-#define PUBLISHER_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+static void an_override_whose_announcement_was_dropped_waits_for_a_gap(void **state G_GNUC_UNUSED)
+{
+    add_urgent(9, HG_CHANGE_OVERRIDE);
+    assert_int_equal(progress.given_up, 0);
+    hg_journal_start(journal, (HgJournalPosition){0});
+    assert_int_equal(hg_journal_follow(journal, &(HgZkTree){0}), ZOK);
+    g_autoptr(GPtrArray) records = hg_journal_collect(journal, &progress, NOW);
+    assert_int_equal(records->len, 1);
+    assert_int_equal(progress.dropped, 4 + 9);
+    assert_int_equal(progress.published, 4 + 9);
+    assert_int_equal(progress.given_up, 4 + 9 + 4);
+}
+
+#define JOURNAL_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {
@@ -147,9 +145,9 @@ int main(void)
         cmocka_unit_test(records_of_any_size_arrive_as_they_were),
         cmocka_unit_test(a_record_without_its_start_or_its_end_is_left_out),
         cmocka_unit_test(a_malformed_batch_is_a_gap),
-        PUBLISHER_TEST(at_most_one_batch_of_reads_is_ahead_of_a_commit),
-        PUBLISHER_TEST(a_queue_that_overflows_becomes_a_gap),
-        PUBLISHER_TEST(an_override_whose_announcement_was_dropped_waits_for_a_gap),
+        JOURNAL_TEST(at_most_one_batch_of_reads_is_ahead_of_a_commit),
+        JOURNAL_TEST(a_queue_that_overflows_becomes_a_gap),
+        JOURNAL_TEST(an_override_whose_announcement_was_dropped_waits_for_a_gap),
     };
 
     for (size_t i = 0; i < 6 * HG_BATCH_MAX; i++)
