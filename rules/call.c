@@ -64,6 +64,28 @@ HgCallInfo hg_call_info(const HgCall *call)
     };
 }
 
+void hg_call_report(const HgCall *call, const HgName *name, const HgRecord *record)
+{
+    const HgCaller *caller = call->caller;
+    char ip[HG_ADDRESS_TEXT_MAX];
+    HgRecord whole = *record;
+    whole.time = call->now->wall;
+    whole.mode = call->mode;
+    whole.source_ip = hg_slice_of(hg_address_ip_text(&caller->address, ip));
+    whole.source_port = caller->address.port;
+    /* A call that was pipelined behind set_ugi began before the user was known. */
+    whole.user = hg_slice_of_bytes(call->message.user ? call->message.user : caller->user);
+    whole.certificate = hg_slice_of(caller->certificate);
+    whole.connection = caller->connection;
+    whole.method = hg_header_name(&call->message.header);
+    if (name) {
+        whole.catalog = name->catalog;
+        whole.database = name->database;
+        whole.table = name->table;
+    }
+    call->hooks->record(&whole, call->hooks->data);
+}
+
 HgOrigin hg_call_origin(const HgCall *call)
 {
     const HgHeader *header = &call->message.header;

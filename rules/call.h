@@ -68,6 +68,9 @@ static inline bool hg_call_is_audited(const HgCall *call)
 
 HgCallInfo hg_call_info(const HgCall *call);
 
+/* Hands a record to the driver, with when, who and what added. `name` may be NULL. */
+void hg_call_report(const HgCall *call, const HgName *name, const HgRecord *record);
+
 /* It borrows the call's user. */
 HgOrigin hg_call_origin(const HgCall *call);
 

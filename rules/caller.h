@@ -1,8 +1,23 @@
-/* Who is on one connection. */
+/* Who is on one connection, and what it has read. */
 #pragma once
 
 #include "base/address.h"
-#include "rules/copy.h"
+#include "rules/ledger/state.h"
+
+/* The table that a connection read last, as hashes; zeroed, it is none. It shows what a write on that
+ * connection was made from, but mostly proves nothing: a pooled client reads on one connection and writes on
+ * another. */
+typedef struct {
+    HgName *name;
+    HgState *state;
+    int64_t time; /* of the read, by the steady clock */
+
+    /* Set while the read may stand in for a check: it is the connection's last call, and no write overlapped
+     * it. */
+    int64_t lock;   /* the Hive lock that it was made under, or else 0 */
+    int64_t began;  /* by the steady clock */
+    uint64_t ended; /* by the fence's */
+} HgCopy;
 
 /* The calls that a connection's server has turned out not to know. */
 enum {
@@ -28,3 +43,11 @@ HgCaller *hg_caller_new(const HgAddress *address, uint64_t connection);
 HgCaller *hg_caller_ref(HgCaller *caller);
 void hg_caller_unref(HgCaller *caller);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HgCaller, hg_caller_unref)
+
+/* Replaces the copy. It only takes references, and so allocates nothing. */
+void hg_copy_note(HgCopy *copy, const HgName *name, const HgState *state, int64_t now);
+
+/* Moves the copy out, for the connection's next write. One that is too old counts as none. */
+HgCopy hg_copy_take(HgCopy *copy, int64_t now);
+
+void hg_copy_clear(HgCopy *copy);

@@ -2,7 +2,6 @@
 
 #include "rules/presence.h"
 #include "rules/read.h"
-#include "rules/report.h"
 #include "rules/write.h"
 #include "thrift/hive/call.h"
 #include "thrift/hive/reply.h"
@@ -43,7 +42,7 @@ void hg_exchange_report_too_big(HgEngine *engine, HgCaller *caller, const HgMess
                        .reason = hg_slice_of(reason),
                        .outcome = HG_OUTCOME_REFUSED,
                        .delivered = true};
-    hg_report(&call, hg_call_name(&call), &record);
+    hg_call_report(&call, hg_call_name(&call), &record);
     hg_call_end(&call, 0);
     hg_engine_remove_call(engine, &call);
 }

@@ -79,25 +79,95 @@ static const struct {
                                 "Any alter by a user who may write the table restores it; then try again."},
 };
 
-static void append_why(GString *out, const HgExplanation *explanation)
+/* The names of the parameters and fields that the call changes, as HgSlice. */
+static GArray *list_changes(const HgTableWrite *write)
 {
-    HgReason reason = explanation->judgement->reason;
+    GArray *changes = g_array_new(FALSE, FALSE, sizeof(HgSlice));
+    if (write->stored.state && write->sent && (write->alter || write->update)) {
+        HgDifferences differences = hg_state_differences(write->stored.state, write->sent);
+        for (HgDifference difference; hg_differences_next(&differences, &difference);)
+            g_array_append_val(changes, difference.name);
+    } else if (write->update) {
+        for (size_t i = 0; i < write->update->parameters.count; i++)
+            g_array_append_val(changes, write->update->parameters.items[i].key);
+    }
+    if (write->new_name && !hg_slice_equal(write->name->database, write->new_name->database))
+        g_array_append_val(changes, HG_LITERAL("dbName"));
+    if (write->new_name && !hg_slice_equal(write->name->table, write->new_name->table))
+        g_array_append_val(changes, HG_LITERAL("tableName"));
+    return changes;
+}
+
+static void append_why(GString *out, const HgTableWrite *write, const HgJudgement *judgement,
+                       const GArray *changes)
+{
+    HgReason reason = judgement->reason;
     g_string_append(out, texts[reason].why);
-    bool names_changes = reason == HG_REASON_TOUCH_WITH_CHANGES || reason == HG_REASON_OUTDATED_TOUCH;
-    size_t count = names_changes ? explanation->change_count : 0;
+    size_t count =
+        reason == HG_REASON_TOUCH_WITH_CHANGES || reason == HG_REASON_OUTDATED_TOUCH ? changes->len : 0;
     for (size_t i = 0; i < MIN(count, CHANGES_NAMED); i++) {
-        g_autofree char *name = hg_text_printable(explanation->changes[i]);
+        g_autofree char *name = hg_text_printable(g_array_index(changes, HgSlice, i));
         g_string_append_printf(out, "%s%s", i ? ", " : " (", name);
     }
     if (count > CHANGES_NAMED)
         g_string_append_printf(out, " and %zu more", count - CHANGES_NAMED);
     if (count)
         g_string_append_c(out, ')');
-    if (explanation->detail)
-        g_string_append_printf(out, ": %s", explanation->detail);
+    const char *detail = reason == HG_REASON_FENCE_TIMEOUT ? write->call->held_up_by : write->stored.problem;
+    if (detail)
+        g_string_append_printf(out, ": %s", detail);
 }
 
-char *hg_explain_reason(const HgExplanation *explanation)
+static HgSlice stored_location(const HgTableWrite *write)
+{
+    return write->stored.state ? write->stored.state->location : HG_NO_SLICE;
+}
+
+/* Each command has a line of its own, so that it can be pasted. */
+static void append_ways_out(GString *out, const HgTableWrite *write)
+{
+    char text[HG_ADDRESS_TEXT_MAX];
+    const char *guard = write->call->guard.port ? hg_address_text(&write->call->guard, text) : NULL;
+    HgSlice lost = hg_slice_of_bytes(hg_stored_history(&write->stored)->regressed.lost);
+    g_autofree char *repoint = hg_remedy_repoint(write->name, guard, lost, stored_location(write));
+    g_autofree char *accept = hg_remedy_accept(write->name, guard);
+    g_string_append_printf(out, "\nTo put the lost commit back, if its files are sound:\n  %s", repoint);
+    g_string_append_printf(out, "\nTo keep the table as it is:\n  %s", accept);
+}
+
+char *hg_explain_block(const HgTableWrite *write)
+{
+    const HgJudgement *judgement = &write->judgement;
+    g_autoptr(GArray) changes = list_changes(write);
+    g_autofree char *name = hg_name_printable(write->name);
+    GString *out = g_string_new("hms-guard: refused ");
+    hg_text_append(out, hg_header_name(&write->call->message.header));
+    g_string_append_printf(out, " on %s (rule %s): ", name, hg_rule_name(judgement->rule));
+    append_why(out, write, judgement, changes);
+    const char *advice = texts[judgement->reason].advice;
+    g_string_append_printf(out, ". %s",
+                           advice ? advice : "The rule is set to block; ask the guard's operator.");
+
+    /* A caller who sent no pointer is not shown one. */
+    bool sent_pointer = hg_table_write_parameter(write, HG_KEY_POINTER).len;
+    if (sent_pointer && stored_location(write).len) {
+        const char *conflict =
+            " " HG_CONFLICT_OPENING " The parameter value for key '" HG_KEY_POINTER "' is '";
+        g_string_append(out, judgement->conflict_text ? conflict : " The stored " HG_KEY_POINTER " is '");
+        hg_text_append(out, stored_location(write));
+        g_string_append(out, "'.");
+    }
+    if (sent_pointer && judgement->rule == HG_RULE_REGRESSED)
+        append_ways_out(out, write);
+    /* No name from the wire may bring the conflict text in. */
+    char *quoted = judgement->conflict_text ? NULL : strstr(out->str, HG_CONFLICT_OPENING);
+    for (; quoted; quoted = strstr(quoted, HG_CONFLICT_OPENING))
+        *quoted = '?';
+    return g_string_free(out, FALSE);
+}
+
+/* One sentence. */
+static char *explain_reason(const HgTableWrite *write, const HgJudgement *judgement, const GArray *changes)
 {
     static const char *const rewrites[] = {
         [HG_REWRITE_NONE] = "",
@@ -106,9 +176,8 @@ char *hg_explain_reason(const HgExplanation *explanation)
         [HG_REWRITE_DIFFERENCES] = "; the rewrite keeps only the caller's own changes",
         [HG_REWRITE_PARAMETERS] = "; the rewrite keeps only the parameters that it sets",
     };
-    const HgJudgement *judgement = explanation->judgement;
     GString *out = g_string_new(NULL);
-    append_why(out, explanation);
+    append_why(out, write, judgement, changes);
     if (judgement->verdict == HG_VERDICT_REWRITE)
         g_string_append(out, rewrites[judgement->rewrite]);
     else if (judgement->by_policy)
@@ -119,70 +188,33 @@ char *hg_explain_reason(const HgExplanation *explanation)
     return g_string_free(out, FALSE);
 }
 
-/* Each command has a line of its own, so that it can be pasted. */
-static void append_ways_out(GString *out, const HgExplanation *explanation)
+void hg_explain_write(const HgTableWrite *write, HgDelivery delivery)
 {
-    HgSlice lost = hg_slice_of_bytes(explanation->damage->lost);
-    g_autofree char *repoint =
-        hg_remedy_repoint(explanation->name, explanation->guard, lost, explanation->stored_location);
-    g_autofree char *accept = hg_remedy_accept(explanation->name, explanation->guard);
-    g_string_append_printf(out, "\nTo put the lost commit back, if its files are sound:\n  %s", repoint);
-    g_string_append_printf(out, "\nTo keep the table as it is:\n  %s", accept);
-}
-
-char *hg_explain_block(const HgExplanation *explanation)
-{
-    const HgJudgement *judgement = explanation->judgement;
-    GString *out = g_string_new("hms-guard: refused ");
-    hg_text_append(out, hg_header_name(explanation->call));
-    if (explanation->name) {
-        g_autofree char *name = hg_name_printable(explanation->name);
-        g_string_append_printf(out, " on %s", name);
+    const HgCall *call = write->call;
+    HgJudgement judgement = write->judgement;
+    /* That it passed only because the policy audits these rules is the more important fact to record. */
+    if (judgement.verdict == HG_VERDICT_PASS && (call->held_up_by || write->breaks_hold)) {
+        judgement = hg_judgement_of(call->held_up_by ? HG_REASON_FENCE_TIMEOUT : HG_REASON_HELD);
+        hg_judgement_apply(&judgement, HG_ACTION_AUDIT);
     }
-    g_string_append_printf(out, " (rule %s): ", hg_rule_name(judgement->rule));
-    append_why(out, explanation);
-    const char *advice = texts[judgement->reason].advice;
-    g_string_append_printf(out, ". %s",
-                           advice ? advice : "The rule is set to block; ask the guard's operator.");
-
-    /* A caller who sent no pointer is not shown one. */
-    bool shows_pointer = explanation->sent_location.len && explanation->stored_location.len;
-    if (shows_pointer) {
-        g_string_append(out, judgement->conflict_text ? " " HG_CONFLICT_OPENING
-                                                        " The parameter value for key '" HG_KEY_POINTER
-                                                        "' is '"
-                                                      : " The stored " HG_KEY_POINTER " is '");
-        hg_text_append(out, explanation->stored_location);
-        g_string_append(out, "'.");
-    }
-    if (explanation->damage && explanation->sent_location.len)
-        append_ways_out(out, explanation);
-    /* No name from the wire may bring the conflict text in. */
-    char *quoted = judgement->conflict_text ? NULL : strstr(out->str, HG_CONFLICT_OPENING);
-    for (; quoted; quoted = strstr(quoted, HG_CONFLICT_OPENING))
-        *quoted = '?';
-    return g_string_free(out, FALSE);
-}
-
-char *hg_explain_alert(const HgAlert *alert, HgOutcome outcome)
-{
-    GString *out = g_string_new(NULL);
-    if (alert->rule == HG_RULE_REGRESSED)
-        g_string_append(out, "The table went back to an earlier state, and lost ");
-    else if (alert->rule == HG_RULE_FORKED)
-        g_string_append(out, "A commit built on an earlier state, so the table has forked and lost ");
-    else if (outcome == HG_OUTCOME_APPLIED)
-        g_string_append(out, "A stale copy had replaced the table, and the guard wrote back ");
-    else
-        g_string_append(out, "A stale copy has replaced the table, and the guard failed to write back ");
-
-    guint count = alert->lost->len;
-    if (count == 0)
-        g_string_append(out, "its last change");
-    else
-        hg_text_append(out, hg_slice_of_bytes(g_ptr_array_index(alert->lost, count - 1)));
-    if (count > 1)
-        g_string_append_printf(out, " and %u commit%s before it", count - 1, count > 2 ? "s" : "");
-    g_string_append_c(out, '.');
-    return g_string_free(out, FALSE);
+    g_autoptr(GArray) changes = list_changes(write);
+    g_autofree char *reason = explain_reason(write, &judgement, changes);
+    HgRecord record = {
+        .renamed_database = write->new_name ? write->new_name->database : HG_NO_SLICE,
+        .renamed_table = write->new_name ? write->new_name->table : HG_NO_SLICE,
+        .verdict = judgement.verdict,
+        .rule = judgement.rule,
+        .reason = hg_slice_of(reason),
+        .stored_location = stored_location(write),
+        .sent_location = hg_table_write_parameter(write, HG_KEY_POINTER),
+        .previous_location = hg_table_write_parameter(write, HG_KEY_PREVIOUS),
+        .snapshot = hg_table_write_snapshot(write),
+        .changes = (const HgSlice *)changes->data,
+        .change_count = changes->len,
+        .outcome = call->outcome,
+        .delivered = delivery == HG_CLIENT_PRESENT,
+    };
+    hg_call_report(call, write->name, &record);
+    hg_report_alert(call, write->new_name ? write->new_name : write->name, &write->alert, HG_OUTCOME_APPLIED,
+                    NULL);
 }

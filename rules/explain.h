@@ -1,26 +1,11 @@
-/* Verdicts and alerts in words. No text holds a parameter's value, other than a pointer. */
+/* A write's verdict in words, for its client and for the audit log. No text holds a parameter's value, other
+ * than a pointer. */
 #pragma once
 
-#include "rules/judge.h"
-#include "rules/ledger/watch.h"
-
-typedef struct {
-    const HgJudgement *judgement;
-    const HgHeader *call;
-    const HgName *name; /* may be NULL */
-    const char *detail; /* a printable clause that adds to the reason; may be NULL */
-    HgSlice stored_location;
-    HgSlice sent_location;
-    const HgSlice *changes;
-    size_t change_count;
-    const HgDamage *damage; /* of a held table, or NULL */
-    const char *guard;      /* the address for the commands that mend it, or NULL */
-} HgExplanation;
-
-/* The record's reason: one sentence. */
-char *hg_explain_reason(const HgExplanation *explanation);
+#include "rules/table_write.h"
 
 /* What a blocked client is told: what was refused, why, and how to go on. */
-char *hg_explain_block(const HgExplanation *explanation);
+char *hg_explain_block(const HgTableWrite *write);
 
-char *hg_explain_alert(const HgAlert *alert, HgOutcome outcome);
+/* Writes the record, and any alert. */
+void hg_explain_write(const HgTableWrite *write, HgDelivery delivery);

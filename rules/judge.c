@@ -135,7 +135,7 @@ static HgPointer expected_pointer(const HgCase *facts)
     return expects_pointer(facts) ? hg_pointer_of(facts->expectation.value) : 0;
 }
 
-static bool expects_other_key(const HgCase *facts)
+bool hg_case_expects_other_key(const HgCase *facts)
 {
     return facts->expectation.key.data && !expects_pointer(facts);
 }
@@ -143,7 +143,7 @@ static bool expects_other_key(const HgCase *facts)
 static bool fails_other_expectation(const HgCase *facts)
 {
     const HgExpectation *expected = &facts->expectation;
-    if (!expects_other_key(facts))
+    if (!hg_case_expects_other_key(facts))
         return false;
     if (!facts->stored_table)
         return !hg_state_may_have(facts->stored, expected->key, expected->value);
@@ -222,7 +222,7 @@ static bool is_touch_of_remembered_state(const HgCase *facts)
 
 bool hg_judge_is_mere_touch(const HgCase *facts)
 {
-    return facts->sent && !facts->override && !expects_other_key(facts) &&
+    return facts->sent && !facts->override && !hg_case_expects_other_key(facts) &&
            is_touch_of_remembered_state(facts);
 }
 

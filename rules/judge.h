@@ -84,6 +84,9 @@ typedef struct {
     const HgState *base; /* borrowed from the history, for HG_REWRITE_DIFFERENCES */
 } HgJudgement;
 
+/* Whether the call has a compare-and-set on another key than the pointer. */
+bool hg_case_expects_other_key(const HgCase *facts);
+
 HgJudgement hg_judge(const HgCase *facts);
 
 /* The same with no check: `stored` is the ledger's newest state, or NULL, and may be out of date. `raced`:

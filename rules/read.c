@@ -1,7 +1,6 @@
 #include "rules/read.h"
 
-#include "rules/mend.h"
-#include "rules/report.h"
+#include "rules/stored.h"
 #include "thrift/hive/bridge.h"
 #include "thrift/hive/call.h"
 #include "thrift/hive/reply.h"
@@ -135,17 +134,14 @@ bool hg_read_has_more(const HgReadCall *read)
 void hg_read_go_on(HgReadCall *read, HgDelivery delivery)
 {
     HgCall *call = read->call;
-    g_autoptr(GPtrArray) names = read->stale ? g_ptr_array_copy(read->stale, NULL, NULL) : g_ptr_array_new();
-    g_ptr_array_set_free_func(names, NULL);
+    g_autoptr(GPtrArray) names = read->stale ? g_ptr_array_ref(read->stale) : g_ptr_array_new();
     /* A straggler leaves the check to whoever has the write lock. */
     for (guint i = 0; !read->stale && i < call->message.names->len; i++) {
         HgGateView gate = hg_claim_view(call->claim, call->message.names->pdata[i]);
         if (gate.unchecked && !gate.has_writer)
             g_ptr_array_add(names, call->message.names->pdata[i]);
     }
-    read->mend = hg_mend_new(call);
-    for (guint i = 0; i < names->len; i++)
-        hg_mend_add(read->mend, names->pdata[i], true);
+    read->mend = hg_mend_new(call, names, true);
     if (delivery == HG_CLIENT_GONE)
         read->repeats = REPEATS_MAX;
 
@@ -333,7 +329,7 @@ void hg_read_reply(HgReadCall *read, const HgMessage *reply, const char *problem
 {
     HgCall *call = read->call;
     if (read->mend) {
-        hg_mend_reply(read->mend, reply, problem);
+        hg_stored_take_reply(&read->mend->stored, reply, problem);
         return;
     }
     if (read->takes_reply)
@@ -386,9 +382,9 @@ static void report(const HgCall *call, HgDelivery delivery)
         record.partitions_listed = partitions->listed;
         record.partition_count = partitions->count;
     }
-    hg_report(call, hg_call_name(call), &record);
+    hg_call_report(call, hg_call_name(call), &record);
     for (guint i = 1; names && i < names->len; i++)
-        hg_report(call, g_ptr_array_index(names, i), &record);
+        hg_call_report(call, g_ptr_array_index(names, i), &record);
 }
 
 bool hg_read_finish(HgReadCall *read, HgDelivery delivery)

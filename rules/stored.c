@@ -1,6 +1,6 @@
 #include "rules/stored.h"
 
-#include "rules/report.h"
+#include "base/text.h"
 #include "thrift/hive/check.h"
 #include "thrift/hive/edit.h"
 #include "thrift/hive/reply.h"
@@ -8,7 +8,8 @@
 /* How often a check is repeated because the table changed while it ran. */
 #define RECHECKS_MAX 2
 
-#define JUST_READ (100 * G_TIME_SPAN_MILLISECOND)
+/* A restore makes stragglers, whose end asks for another check. Past this, the next call takes over. */
+#define MEND_ROUNDS_MAX 8
 
 #define BACK_OFF G_TIME_SPAN_MINUTE
 
@@ -42,6 +43,69 @@ HgHistoryEvent hg_stored_event(const HgStored *stored, HgHistoryEventKind kind, 
     };
 }
 
+static char *explain_alert(const HgAlert *alert, HgOutcome outcome)
+{
+    GString *out = g_string_new(NULL);
+    if (alert->rule == HG_RULE_REGRESSED)
+        g_string_append(out, "The table went back to an earlier state, and lost ");
+    else if (alert->rule == HG_RULE_FORKED)
+        g_string_append(out, "A commit built on an earlier state, so the table has forked and lost ");
+    else if (outcome == HG_OUTCOME_APPLIED)
+        g_string_append(out, "A stale copy had replaced the table, and the guard wrote back ");
+    else
+        g_string_append(out, "A stale copy has replaced the table, and the guard failed to write back ");
+
+    guint count = alert->lost->len;
+    if (count == 0)
+        g_string_append(out, "its last change");
+    else
+        hg_text_append(out, hg_slice_of_bytes(g_ptr_array_index(alert->lost, count - 1)));
+    if (count > 1)
+        g_string_append_printf(out, " and %u commit%s before it", count - 1, count > 2 ? "s" : "");
+    g_string_append_c(out, '.');
+    return g_string_free(out, FALSE);
+}
+
+void hg_report_alert(const HgCall *call, const HgName *name, const HgAlert *alert, HgOutcome outcome,
+                     const GArray *changes)
+{
+    if (!alert->lost)
+        return;
+    g_autofree HgSlice *lost = g_new(HgSlice, alert->lost->len);
+    for (guint i = 0; i < alert->lost->len; i++)
+        lost[i] = hg_slice_of_bytes(g_ptr_array_index(alert->lost, i));
+
+    HgSuspect suspects[HG_SUSPECTS_MAX];
+    char ips[HG_SUSPECTS_MAX][HG_ADDRESS_TEXT_MAX];
+    size_t count = alert->suspects ? alert->suspects->len : 0;
+    for (size_t i = 0; i < count; i++) {
+        const HgOrigin *origin = &g_array_index(alert->suspects, HgOrigin, i);
+        suspects[i] = (HgSuspect){hg_slice_of(hg_address_ip_text(&origin->address, ips[i])),
+                                  hg_slice_of_bytes(origin->user),
+                                  {origin->method, origin->method_len},
+                                  origin->time};
+    }
+
+    g_autofree char *reason = explain_alert(alert, outcome);
+    HgRecord record = {
+        .verdict = HG_VERDICT_ALERT,
+        .rule = alert->rule,
+        .reason = hg_slice_of(reason),
+        .stored_location = hg_slice_of_bytes(alert->stored),
+        .sent_location = hg_slice_of_bytes(alert->sent),
+        .lost_locations = lost,
+        .lost_snapshots = alert->snapshots ? (const void *)alert->snapshots->data : NULL,
+        .lost_count = alert->lost->len,
+        .changes = changes ? (const HgSlice *)changes->data : NULL,
+        .change_count = changes ? changes->len : 0,
+        .outcome = outcome,
+        .delivered = true,
+        .suspects = suspects,
+        .suspect_count = count,
+    };
+    hg_call_report(call, name, &record);
+}
+
 /* The guard has followed all its own writes to the table, so somebody else made any change that it shows. */
 static void notice_outside_write(const HgStored *stored, const HgHistory *history, const HgHistoryEvent *seen)
 {
@@ -49,8 +113,18 @@ static void notice_outside_write(const HgStored *stored, const HgHistory *histor
     HgPointer pointer = seen->state->pointer;
     if (pointer && !hg_history_remembers(history, pointer) && !hg_history_is_past(history, pointer)) {
         const HgLineageEntry *before = hg_lineage_find(&history->lineage, history->pointer);
-        hg_report_bypass(call, stored->name, hg_slice_of_bytes(before ? before->location : NULL),
-                         seen->table);
+        HgRecord record = {
+            .verdict = HG_VERDICT_PASS,
+            .rule = HG_RULE_BYPASSED,
+            .reason =
+                HG_LITERAL("The table has a " HG_KEY_POINTER " that was not written through the guard."),
+            .stored_location = hg_slice_of_bytes(before ? before->location : NULL),
+            .sent_location = hg_table_parameter(seen->table, HG_KEY_POINTER),
+            .previous_location = hg_table_parameter(seen->table, HG_KEY_PREVIOUS),
+            .outcome = HG_OUTCOME_APPLIED,
+            .delivered = true,
+        };
+        hg_call_report(call, stored->name, &record);
     }
     if (seen->table->access_time > history->access_time && hg_history_is_at(history, seen->state) &&
         call->policy->fence == HG_FENCE_AUTO &&
@@ -94,7 +168,7 @@ static const HgTable *find_table(const GPtrArray *tables, const HgName *name)
     return tables && tables->len ? g_ptr_array_index(tables, 0) : NULL;
 }
 
-void hg_stored_take_check(HgStored *stored, const HgMessage *reply, const char *problem)
+static void take_check(HgStored *stored, const HgMessage *reply, const char *problem)
 {
     HgCall *call = stored->call;
     if (!(call->caller->server_lacks & HG_LACKS_CHECK_REQUEST) && hg_reply_is_unknown_method(reply)) {
@@ -128,38 +202,17 @@ void hg_stored_take_check(HgStored *stored, const HgMessage *reply, const char *
 void hg_stored_assume(HgStored *stored)
 {
     const HgKnownState *current = hg_history_current(hg_stored_history(stored));
-    set_table(stored, NULL, current ? current->state : NULL);
+    if (!stored->checked)
+        set_table(stored, NULL, current ? current->state : NULL);
 }
 
-bool hg_stored_was_just_read(const HgStored *stored)
-{
-    const HgCall *call = stored->call;
-    const HgCopy *copy = &call->copy;
-    int64_t now = call->now->steady;
-    if (!copy->lock || !hg_copy_of(copy, stored->name) || now - copy->began >= JUST_READ)
-        return false;
-    const HgHistory *history = hg_stored_history(stored);
-    return hg_locks_held_by(call->locks, &call->caller->address, stored->name, now) == copy->lock &&
-           hg_claim_is_undisturbed_since(call->claim, stored->name, copy->ended) &&
-           hg_history_is_at(history, copy->state) && !history->regression;
-}
-
-/* The guard's own compare-and-set, if it makes one. */
-static HgParameter expectation(const HgStored *stored)
+HgParameter hg_stored_expectation(const HgStored *stored)
 {
     /* The guard writes a table of its own making only over one that it has read. */
     g_assert(stored->checked && stored->state);
     if (!stored->call->policy->compare_and_set || !stored->state->pointer)
         return (HgParameter){0};
     return (HgParameter){HG_LITERAL(HG_KEY_POINTER), stored->state->location};
-}
-
-GBytes *hg_stored_replace(const HgStored *stored, const HgMessage *alter, const HgTable *table)
-{
-    HgParameter expected = expectation(stored);
-    HgAlterEdit edit = {table, .drop_expectation = true, .expected = {expected.key, expected.value},
-                        .keep_statistics = true};
-    return hg_edit_alter(alter, &edit);
 }
 
 bool hg_stored_needs_restore(const HgStored *stored)
@@ -192,10 +245,10 @@ HgStep hg_stored_restore(HgStored *stored)
     hg_claim_begin(call->claim, HG_ACTIVITY_RESTORE);
     return hg_call_set_step(
         call, HG_STEP_ASK,
-        hg_restore_call(&call->message.header, stored->name, stored->head, expectation(stored)));
+        hg_restore_call(&call->message.header, stored->name, stored->head, hg_stored_expectation(stored)));
 }
 
-void hg_stored_take_restore(HgStored *stored, HgOutcome outcome)
+static void take_restore(HgStored *stored, HgOutcome outcome)
 {
     g_autoptr(HgTable) head = g_steal_pointer(&stored->head);
     g_autoptr(HgState) state = hg_state_new(head);
@@ -222,6 +275,22 @@ void hg_stored_take_restore(HgStored *stored, HgOutcome outcome)
     hg_claim_begin(stored->call->claim, HG_ACTIVITY_LOOK);
 }
 
+void hg_stored_take_reply(HgStored *stored, const HgMessage *reply, const char *problem)
+{
+    if (stored->head)
+        take_restore(stored, hg_message_is_success(reply) ? HG_OUTCOME_APPLIED : HG_OUTCOME_FAILED);
+    else
+        take_check(stored, reply, problem);
+}
+
+bool hg_stored_give_up(HgStored *stored)
+{
+    bool restoring = stored->head;
+    if (restoring)
+        take_restore(stored, HG_OUTCOME_UNKNOWN);
+    return restoring;
+}
+
 /* A caller with no user is known by its address. */
 static uint64_t back_off_key(const HgStored *stored)
 {
@@ -240,4 +309,50 @@ bool hg_stored_is_backing_off(const HgStored *stored)
 void hg_stored_back_off(const HgStored *stored)
 {
     hg_scheduler_back_off(stored->call->waiter.scheduler, back_off_key(stored), BACK_OFF);
+}
+
+HgMend *hg_mend_new(HgCall *call, GPtrArray *names, bool due)
+{
+    HgMend mend = {g_ptr_array_ref(names), due, .stored.call = call};
+    return g_memdup2(&mend, sizeof mend);
+}
+
+bool hg_mend_free(HgMend *mend)
+{
+    bool restoring = hg_stored_give_up(&mend->stored);
+    hg_stored_clear(&mend->stored);
+    g_ptr_array_unref(mend->names);
+    g_free(mend);
+    return restoring;
+}
+
+static bool take_next_table(HgMend *mend)
+{
+    HgStored *stored = &mend->stored;
+    size_t count = mend->names->len;
+    hg_stored_clear(stored);
+    *stored = (HgStored){.call = stored->call};
+    for (; !stored->name && mend->visits < MEND_ROUNDS_MAX * count; mend->visits++) {
+        const HgName *name = mend->names->pdata[mend->visits % count];
+        if ((mend->due && mend->visits < count) || hg_claim_view(stored->call->claim, name).unchecked)
+            stored->name = name;
+    }
+    return stored->name;
+}
+
+bool hg_mend_step(HgMend *mend)
+{
+    HgStored *stored = &mend->stored;
+    if (hg_stored_needs_restore(stored) && !hg_stored_is_backing_off(stored) &&
+        hg_call_may_write(stored->call)) {
+        hg_stored_restore(stored);
+        return true;
+    }
+    if ((!stored->name || stored->checked) && !take_next_table(mend))
+        return false;
+    /* A read that got in now could take the stale copy, and write it back after the restore. */
+    if (stored->call->policy->fence != HG_FENCE_OFF)
+        hg_claim_close(stored->call->claim);
+    hg_stored_check(stored);
+    return true;
 }

@@ -1,63 +1,49 @@
 #include "rules/table_write.h"
 
-#include "rules/explain.h"
-#include "rules/report.h"
-#include "rules/rewrite.h"
 #include "thrift/hive/edit.h"
 
 #define CONTEXT_OVERRIDE "MANUAL_ICEBERG_METADATA_LOCATION_CHANGE"
 #define CONTEXT_ROLLBACK "initialize_rollback_migration"
 
-struct HgTableWrite {
-    HgCall *call;
-    const HgName *name;
-    const HgName *new_name; /* NULL unless the call renames the table */
-    const HgAlter *alter;
-    const HgParameterUpdate *update;
-    HgStored stored;
+/* How old a read may be, from its start, and still stand in for a check. */
+#define JUST_READ (100 * G_TIME_SPAN_MILLISECOND)
 
-    HgTable *table;           /* what the table is to become; NULL if that is not known whole */
-    HgState *sent;            /* the state that the client asks for; NULL for a drop */
-    HgState *rewritten;       /* the state that a rewrite sends instead, or NULL */
-    int32_t access_time_seen; /* the ledger's when the call arrived */
-
-    HgCase facts;
-    HgJudgement judgement;
-    const char *detail;
-    bool breaks_hold; /* it passes only because the policy audits `regressed` */
-    HgAlert alert;    /* what the write's outcome set off */
-};
-
-HgTableWrite *hg_table_write_new(HgCall *call, const HgName *name, const HgAlter *alter,
+HgTableWrite hg_table_write_make(HgCall *call, const HgName *name, const HgAlter *alter,
                                  const HgParameterUpdate *update)
 {
     const HgHistory *history = hg_ledger_find(call->ledger, name);
-    HgTableWrite *write = g_new(HgTableWrite, 1);
-    *write = (HgTableWrite){
+    HgTable *table = alter ? hg_table_ref(alter->table) : NULL;
+    if (hg_call_kind(call) == HG_METHOD_CREATE)
+        table = hg_call_read_create(&call->message);
+    return (HgTableWrite){
         .call = call,
         .name = name,
         .new_name = alter && !hg_name_equal(name, alter->new_name) ? alter->new_name : NULL,
         .alter = alter,
         .update = update,
         .stored = {.call = call, .name = name},
+        .table = table,
+        .sent = table ? hg_state_new(table) : NULL,
         .access_time_seen = history->count ? history->access_time : INT32_MAX,
         .judgement = hg_judgement_of(HG_REASON_UNSENT),
     };
-    if (alter)
-        write->table = hg_table_ref(alter->table);
-    else if (hg_call_kind(call) == HG_METHOD_CREATE)
-        write->table = hg_call_read_create(&call->message);
-    write->sent = write->table ? hg_state_new(write->table) : NULL;
-    return write;
 }
 
-HgStored *hg_table_write_stored(HgTableWrite *write)
+void hg_table_write_clear(HgTableWrite *write)
 {
-    return &write->stored;
+    hg_stored_clear(&write->stored);
+    g_clear_pointer(&write->table, hg_table_unref);
+    g_clear_pointer(&write->sent, hg_state_unref);
+    g_clear_pointer(&write->rewritten, hg_state_unref);
+    hg_alert_clear(&write->alert);
 }
 
-/* The value that the client's call gives a parameter, or an absent slice. */
-static HgSlice sent_parameter(const HgTableWrite *write, const char *key)
+HgAction hg_table_write_action(const HgTableWrite *write, HgRule rule)
+{
+    return hg_policy_action(write->call->policy, rule, write->name, &write->call->caller->address);
+}
+
+HgSlice hg_table_write_parameter(const HgTableWrite *write, const char *key)
 {
     if (write->update)
         return hg_parameters_get(&write->update->parameters, hg_slice_of(key));
@@ -67,7 +53,7 @@ static HgSlice sent_parameter(const HgTableWrite *write, const char *key)
 
 static HgPointer sent_pointer(const HgTableWrite *write, const char *key)
 {
-    return hg_pointer_of(sent_parameter(write, key));
+    return hg_pointer_of(hg_table_write_parameter(write, key));
 }
 
 /* The state that goes to the server; NULL if there is none, or it is not known. */
@@ -83,13 +69,13 @@ static bool can_move_pointer(const HgTableWrite *write)
 
 static bool context_says(const HgTableWrite *write, const char *key)
 {
-    HgSlice value = write->alter ? hg_parameters_get(&write->alter->context, hg_slice_of(key)) : HG_NO_SLICE;
-    return value.len == strlen("true") && g_ascii_strncasecmp(value.data, "true", value.len) == 0;
+    return write->alter &&
+           hg_slice_is_word(hg_parameters_get(&write->alter->context, hg_slice_of(key)), "true");
 }
 
 static bool carries_override(const HgTableWrite *write)
 {
-    HgSlice replaces = sent_parameter(write, HG_KEY_REPLACES);
+    HgSlice replaces = hg_table_write_parameter(write, HG_KEY_REPLACES);
     HgPointer replaced = hg_slice_equal(replaces, HG_LITERAL(HG_NO_POINTER)) ? 0 : hg_pointer_of(replaces);
     /* When a migration fails, Hive 4 deletes the new metadata files and then writes the Hive table back. */
     bool undoes_migration = context_says(write, CONTEXT_ROLLBACK) && !sent_pointer(write, HG_KEY_POINTER);
@@ -128,6 +114,13 @@ static void apply_update(HgTableWrite *write)
         write->table = hg_edit_table(write->stored.table, &edit);
 }
 
+/* What the connection has just read of this table, or NULL. */
+static const HgState *copy_read(const HgTableWrite *write)
+{
+    const HgCopy *copy = &write->call->copy;
+    return copy->name && hg_name_equal(copy->name, write->name) ? copy->state : NULL;
+}
+
 static HgCase gather_facts(const HgTableWrite *write, const HgHistory *history)
 {
     const HgCall *call = write->call;
@@ -141,7 +134,7 @@ static HgCase gather_facts(const HgTableWrite *write, const HgHistory *history)
         .sent = write->sent,
         .stored = write->stored.state,
         .stored_table = write->stored.table,
-        .copy = hg_copy_of(&call->copy, write->name),
+        .copy = copy_read(write),
         .history = history,
         .read_additions = call->policy->read_additions,
         .previous = sent_pointer(write, HG_KEY_PREVIOUS),
@@ -169,7 +162,7 @@ void hg_table_write_announce(const HgTableWrite *write)
         HgCase facts = gather_facts(write, history);
         facts.sent = announcement.state;
         facts.stored = current ? current->state : NULL;
-        announcement.may_override = facts.override || sent_parameter(write, HG_KEY_REPLACES).data ||
+        announcement.may_override = facts.override || hg_table_write_parameter(write, HG_KEY_REPLACES).data ||
                                     (current && hg_judge(&facts).rule == HG_RULE_DELIBERATE);
     }
     /* A touch, or another copy of a known state, would tell the next guard nothing. */
@@ -207,10 +200,9 @@ static HgJudgement judge_sent(HgTableWrite *write)
 /* Nothing builds on a table that lacks a commit. Nor is a change made that a later restore would discard. */
 static void apply_hold(HgTableWrite *write)
 {
-    const HgCall *call = write->call;
     const HgStored *stored = &write->stored;
     HgJudgement *judgement = &write->judgement;
-    if (hg_call_is_passive(call) || !can_move_pointer(write) || !stored->state ||
+    if (hg_call_is_passive(write->call) || !can_move_pointer(write) || !stored->state ||
         judgement->rule == HG_RULE_DELIBERATE || !hg_history_is_held(hg_stored_history(stored)))
         return;
     bool passes = judgement->verdict == HG_VERDICT_PASS;
@@ -218,8 +210,7 @@ static void apply_hold(HgTableWrite *write)
                    (passes || judgement->reason == HG_REASON_CONFLICT || judgement->reason == HG_REASON_FORK);
     if (!commits && (!stored->refused || hg_judge_is_mere_touch(&write->facts)))
         return;
-    if (hg_policy_action(call->policy, HG_RULE_REGRESSED, write->name, &call->caller->address) ==
-        HG_ACTION_AUDIT)
+    if (hg_table_write_action(write, HG_RULE_REGRESSED) == HG_ACTION_AUDIT)
         write->breaks_hold = passes;
     else
         *judgement = hg_judgement_of(stored->refused ? HG_REASON_NOT_RESTORED : HG_REASON_HELD);
@@ -232,8 +223,7 @@ static void decide(HgTableWrite *write)
     *judgement = judge_sent(write);
     /* An action cannot tell what a check would have found, nor refuse a call that cannot be answered. */
     if (judgement->reason != HG_REASON_UNSEEN && judgement->reason != HG_REASON_UNREAD && call->message.whole)
-        hg_judgement_apply(
-            judgement, hg_policy_action(call->policy, judgement->rule, write->name, &call->caller->address));
+        hg_judgement_apply(judgement, hg_table_write_action(write, judgement->rule));
     write->breaks_hold = false;
     apply_hold(write);
     /* Its table was read before the commit that has landed since, and no action or rewrite can mend that. */
@@ -241,73 +231,133 @@ static void decide(HgTableWrite *write)
         *judgement = hg_judgement_of(write->stored.state ? HG_REASON_CONFLICT : HG_REASON_UNCHECKED_POINTER);
 }
 
+/* Whether the connection's last call has read the table, under a Hive lock, so lately that a check would show
+ * the same. Only a writer that ignores both the guard and that lock can have come between. */
+static bool was_just_read(const HgTableWrite *write)
+{
+    const HgCall *call = write->call;
+    const HgCopy *copy = &call->copy;
+    int64_t now = call->now->steady;
+    if (!copy->lock || !copy_read(write) || now - copy->began >= JUST_READ)
+        return false;
+    const HgHistory *history = hg_stored_history(&write->stored);
+    return hg_locks_held_by(call->locks, &call->caller->address, write->name, now) == copy->lock &&
+           hg_claim_is_undisturbed_since(call->claim, write->name, copy->ended) &&
+           hg_history_is_at(history, copy->state) && !history->regression;
+}
+
 void hg_table_write_spare_check(HgTableWrite *write)
 {
-    HgStored *stored = &write->stored;
-    /* The copy is only hashes, which leave out some parameters that a compare-and-set could name. */
-    if (!write->alter || !hg_stored_was_just_read(stored) ||
-        (write->alter->expected.key.data &&
-         !hg_slice_equal(write->alter->expected.key, HG_LITERAL(HG_KEY_POINTER))))
+    if (!write->alter || !was_just_read(write))
         return;
     HgTableWrite trial = *write;
     trial.stored.state = write->call->copy.state;
     trial.stored.checked = true;
     decide(&trial);
-    if (trial.judgement.rule != HG_RULE_COMMIT || trial.judgement.verdict != HG_VERDICT_PASS)
+    /* The copy is only hashes, which leave out some parameters that a compare-and-set could name. */
+    if (trial.judgement.rule != HG_RULE_COMMIT || trial.judgement.verdict != HG_VERDICT_PASS ||
+        hg_case_expects_other_key(&trial.facts))
         return;
-    stored->state = hg_state_ref(trial.stored.state);
-    stored->checked = true;
+    write->stored.state = hg_state_ref(trial.stored.state);
+    write->stored.checked = true;
 }
 
-HgVerdict hg_table_write_judge(HgTableWrite *write)
+/* Adds each parameter in which the call differs from `base`, unless the stored table already has it so. */
+static void carry_parameters(const HgTableWrite *write, const HgState *base, bool removals, GArray *edits)
 {
-    const HgCall *call = write->call;
+    HgDifferences differences = hg_state_differences(base, write->sent);
+    for (HgDifference difference; hg_differences_next(&differences, &difference);) {
+        if (difference.part != HG_PART_COUNT || (!difference.after && !removals))
+            continue;
+        HgParameter edit = {difference.name,
+                            hg_parameters_get(&write->alter->table->parameters, difference.name)};
+        if (!hg_slice_equal(edit.value, hg_parameters_get(&write->stored.table->parameters, edit.key)))
+            g_array_append_val(edits, edit);
+    }
+}
+
+/* Fills `fields`, which has room for two, and returns how many it took. */
+static size_t carry_owner(const HgTableWrite *write, HgField *fields)
+{
+    const HgTable *from = write->alter->table;
+    const uint64_t *base = write->judgement.base->shape.parts;
+    const uint64_t *sent = write->sent->shape.parts;
+    const uint64_t *now = write->stored.state->shape.parts;
+    /* A Hive 2 client sends no type, which alone changes nothing. */
+    HgField type = hg_shape_owner_type(from);
+    bool typed = type.value.type != HG_TYPE_NONE;
+    if (sent[HG_PART_OWNER] == base[HG_PART_OWNER] &&
+        (!typed || sent[HG_PART_OWNER_TYPE] == base[HG_PART_OWNER_TYPE]))
+        return 0;
+
+    size_t count = 0;
+    if (sent[HG_PART_OWNER] != now[HG_PART_OWNER])
+        fields[count++] = (HgField){HG_TABLE_OWNER, hg_table_field(from, HG_TABLE_OWNER, HG_TYPE_STRING)};
+    if (sent[HG_PART_OWNER_TYPE] != now[HG_PART_OWNER_TYPE])
+        fields[count++] = typed ? type : (HgField){hg_shape_owner_type(write->stored.table).id, HG_NO_VALUE};
+    return count;
+}
+
+/* The stored table with what the judgement takes over from the alter, or NULL if that changes nothing. */
+static HgTable *rewrite(const HgTableWrite *write)
+{
+    const HgTable *from = write->alter->table;
+    g_autoptr(GArray) parameters = g_array_new(FALSE, FALSE, sizeof(HgParameter));
+    HgField fields[2];
+    HgTableEdit edit = {
+        .set_access_time = from->access_time > MAX(write->stored.table->access_time, 0),
+        .access_time = from->access_time,
+        .fields = fields,
+    };
+
+    if (write->judgement.rewrite == HG_REWRITE_PARAMETERS)
+        carry_parameters(write, write->stored.state, false, parameters);
+    if (write->judgement.rewrite == HG_REWRITE_DIFFERENCES) {
+        carry_parameters(write, write->judgement.base, true, parameters);
+        edit.field_count = carry_owner(write, fields);
+        if (write->new_name) {
+            edit.database = from->database;
+            edit.name = from->name;
+        }
+    }
+    edit.parameters = (const HgParameter *)parameters->data;
+    edit.parameter_count = parameters->len;
+    bool changes = edit.set_access_time || edit.parameter_count || edit.field_count || edit.name.data;
+    return changes ? hg_edit_table(write->stored.table, &edit) : NULL;
+}
+
+void hg_table_write_judge(HgTableWrite *write)
+{
     HgJudgement *judgement = &write->judgement;
-    if (!write->stored.checked)
-        hg_stored_assume(&write->stored);
+    hg_stored_assume(&write->stored);
     decide(write);
 
     bool rewrites = judgement->verdict == HG_VERDICT_REWRITE && judgement->rewrite != HG_REWRITE_NOTHING;
     if (rewrites && write->update)
         judgement->verdict = HG_VERDICT_BLOCK;
-    if (write->alter && !hg_call_is_passive(call)) {
-        HgTable *table =
-            rewrites ? hg_rewrite_table(judgement, &write->facts, write->alter, write->stored.table) : NULL;
+    if (write->alter && !hg_call_is_passive(write->call)) {
+        HgTable *table = rewrites ? rewrite(write) : NULL;
         hg_table_unref(write->table);
         g_clear_pointer(&write->rewritten, hg_state_unref);
         write->table = table ? table : hg_table_ref(write->alter->table);
         write->rewritten = table ? hg_state_new(table) : NULL;
     }
-    return judgement->verdict;
-}
-
-HgJudgement hg_table_write_judgement(const HgTableWrite *write)
-{
-    return write->judgement;
-}
-
-void hg_table_write_overrule(HgTableWrite *write, HgJudgement judgement, const char *detail)
-{
-    write->judgement = judgement;
-    write->detail = detail;
 }
 
 bool hg_table_write_skip(HgTableWrite *write)
 {
-    const HgCall *call = write->call;
     /* Only a check can tell whether the override's parameter matches. */
-    if (!write->alter || sent_parameter(write, HG_KEY_REPLACES).data ||
-        hg_policy_action(call->policy, HG_RULE_TOUCH, write->name, &call->caller->address) == HG_ACTION_BLOCK)
+    if (!write->alter || hg_table_write_parameter(write, HG_KEY_REPLACES).data ||
+        hg_table_write_action(write, HG_RULE_TOUCH) == HG_ACTION_BLOCK)
         return false;
-    if (!write->stored.checked)
-        hg_stored_assume(&write->stored);
+    hg_stored_assume(&write->stored);
     HgCase facts = gather_facts(write, hg_stored_history(&write->stored));
     /* The touches that went before it do not make it less of one. */
     facts.access_time_seen = MIN(facts.access_time_seen, write->access_time_seen);
     if (!hg_judge_is_mere_touch(&facts))
         return false;
     write->breaks_hold = false;
-    hg_table_write_overrule(write, hg_judgement_of(HG_REASON_TOUCH_SKIPPED), NULL);
+    write->judgement = hg_judgement_of(HG_REASON_TOUCH_SKIPPED);
     return true;
 }
 
@@ -324,7 +374,7 @@ bool hg_table_write_needs_drain(const HgTableWrite *write)
     HgFenceScope scope = hg_fence_scope(write->call->ledger, write->call->policy->fence);
     if (scope == HG_FENCE_OFF || !hg_table_write_changes_table(write))
         return false;
-    if (scope == HG_FENCE_ALL_TABLES || sent_parameter(write, HG_KEY_POINTER).len)
+    if (scope == HG_FENCE_ALL_TABLES || hg_table_write_parameter(write, HG_KEY_POINTER).len)
         return true;
     if (stored)
         return stored->pointer;
@@ -332,17 +382,17 @@ bool hg_table_write_needs_drain(const HgTableWrite *write)
     return hg_call_kind(write->call) != HG_METHOD_CREATE && !write->stored.absent;
 }
 
-bool hg_table_write_is_rewritten(const HgTableWrite *write)
-{
-    return write->rewritten != NULL;
-}
-
 GBytes *hg_table_write_edit_alter(const HgTableWrite *write)
 {
     const HgMessage *alter = &write->call->message;
-    if (write->rewritten)
-        return hg_stored_replace(&write->stored, alter, write->table);
-    return sent_parameter(write, HG_KEY_REPLACES).data ? hg_edit_alter_without(alter, HG_KEY_REPLACES) : NULL;
+    if (!write->rewritten)
+        return hg_table_write_parameter(write, HG_KEY_REPLACES).data
+                   ? hg_edit_alter_without(alter, HG_KEY_REPLACES)
+                   : NULL;
+    HgParameter expected = hg_stored_expectation(&write->stored);
+    HgAlterEdit edit = {write->table, .drop_expectation = true, .expected = {expected.key, expected.value},
+                        .keep_statistics = true};
+    return hg_edit_alter(alter, &edit);
 }
 
 static bool changes_parameter(const HgTableWrite *write, const char *key)
@@ -355,15 +405,15 @@ static bool changes_parameter(const HgTableWrite *write, const char *key)
     return false;
 }
 
-/* The snapshot that the call brings. An echo has the stored id, and a rollback the stored count. */
-static HgSnapshot new_snapshot(const HgTableWrite *write)
+/* An echo has the stored id, and a rollback the stored count. */
+HgSnapshot hg_table_write_snapshot(const HgTableWrite *write)
 {
     bool is_new = write->alter && write->sent && write->stored.state &&
                   write->sent->pointer != write->stored.state->pointer &&
                   write->judgement.rule != HG_RULE_STALE_POINTER &&
                   changes_parameter(write, HG_KEY_SNAPSHOT_ID) &&
                   (changes_parameter(write, HG_KEY_SNAPSHOT_COUNT) ||
-                   !sent_parameter(write, HG_KEY_SNAPSHOT_COUNT).data);
+                   !hg_table_write_parameter(write, HG_KEY_SNAPSHOT_COUNT).data);
     return is_new ? hg_snapshot_read(&write->alter->table->parameters) : (HgSnapshot){0};
 }
 
@@ -408,7 +458,7 @@ static void tell_ledger(HgTableWrite *write, HgHistoryEventKind kind, const HgSt
     event.reuses_names = write->judgement.reason == HG_REASON_MIRROR_ROLLBACK;
     event.previous = state ? state->previous : write->facts.previous;
     event.suspects = suspects;
-    event.snapshot = new_snapshot(write);
+    event.snapshot = hg_table_write_snapshot(write);
     write->alert = hg_ledger_apply(ledger, name, &event);
     if (write->alert.lost && write->alert.rule == HG_RULE_REGRESSED)
         suspect_caller(&write->alert, write->call);
@@ -459,93 +509,4 @@ void hg_table_write_deliver(const HgTableWrite *write, HgDelivery delivery)
     if (delivered.restorable && !state->pointer && !hg_state_is_view(state))
         delivered.restorable = write->table->location.len && !write->new_name;
     hg_ledger_apply(write->call->ledger, name, &delivered);
-}
-
-/* The names of the parameters and fields that the call changes, as HgSlice. */
-static GArray *list_changes(const HgTableWrite *write)
-{
-    GArray *changes = g_array_new(FALSE, FALSE, sizeof(HgSlice));
-    if (write->stored.state && write->sent && (write->alter || write->update)) {
-        HgDifferences differences = hg_state_differences(write->stored.state, write->sent);
-        for (HgDifference difference; hg_differences_next(&differences, &difference);)
-            g_array_append_val(changes, difference.name);
-    } else if (write->update) {
-        for (size_t i = 0; i < write->update->parameters.count; i++)
-            g_array_append_val(changes, write->update->parameters.items[i].key);
-    }
-    if (write->new_name && !hg_slice_equal(write->name->database, write->new_name->database))
-        g_array_append_val(changes, HG_LITERAL("dbName"));
-    if (write->new_name && !hg_slice_equal(write->name->table, write->new_name->table))
-        g_array_append_val(changes, HG_LITERAL("tableName"));
-    return changes;
-}
-
-static HgExplanation explain(const HgTableWrite *write, const GArray *changes)
-{
-    return (HgExplanation){
-        .judgement = &write->judgement,
-        .call = &write->call->message.header,
-        .name = write->name,
-        .detail = write->detail ? write->detail : write->stored.problem,
-        .stored_location = write->stored.state ? write->stored.state->location : HG_NO_SLICE,
-        .sent_location = sent_parameter(write, HG_KEY_POINTER),
-        .changes = (const HgSlice *)changes->data,
-        .change_count = changes->len,
-    };
-}
-
-char *hg_table_write_refusal(const HgTableWrite *write)
-{
-    g_autoptr(GArray) changes = list_changes(write);
-    HgExplanation explanation = explain(write, changes);
-    char guard[HG_ADDRESS_TEXT_MAX];
-    if (write->judgement.rule == HG_RULE_REGRESSED) {
-        explanation.damage = &hg_stored_history(&write->stored)->regressed;
-        explanation.guard = write->call->guard.port ? hg_address_text(&write->call->guard, guard) : NULL;
-    }
-    return hg_explain_block(&explanation);
-}
-
-static void report(const HgTableWrite *write, HgDelivery delivery)
-{
-    g_autoptr(GArray) changes = list_changes(write);
-    HgExplanation explanation = explain(write, changes);
-    g_autofree char *reason = hg_explain_reason(&explanation);
-    HgRecord record = {
-        .renamed_database = write->new_name ? write->new_name->database : HG_NO_SLICE,
-        .renamed_table = write->new_name ? write->new_name->table : HG_NO_SLICE,
-        .verdict = write->judgement.verdict,
-        .rule = write->judgement.rule,
-        .reason = hg_slice_of(reason),
-        .stored_location = explanation.stored_location,
-        .sent_location = explanation.sent_location,
-        .previous_location = sent_parameter(write, HG_KEY_PREVIOUS),
-        .snapshot = new_snapshot(write),
-        .changes = explanation.changes,
-        .change_count = explanation.change_count,
-        .outcome = write->call->outcome,
-        .delivered = delivery == HG_CLIENT_PRESENT,
-    };
-    hg_report(write->call, write->name, &record);
-    hg_report_alert(write->call, write->new_name ? write->new_name : write->name, &write->alert,
-                    HG_OUTCOME_APPLIED, NULL);
-}
-
-void hg_table_write_finish(HgTableWrite *write, HgDelivery delivery)
-{
-    /* For a write that passed without the fence, that is the more important fact to record. */
-    if (write->call->held_up_by && write->judgement.verdict == HG_VERDICT_PASS) {
-        hg_table_write_overrule(write, hg_judgement_of(HG_REASON_FENCE_TIMEOUT), write->call->held_up_by);
-        hg_judgement_apply(&write->judgement, HG_ACTION_AUDIT);
-    } else if (write->breaks_hold && write->judgement.verdict == HG_VERDICT_PASS) {
-        hg_table_write_overrule(write, hg_judgement_of(HG_REASON_HELD), NULL);
-        hg_judgement_apply(&write->judgement, HG_ACTION_AUDIT);
-    }
-    report(write, delivery);
-    hg_stored_clear(&write->stored);
-    g_clear_pointer(&write->table, hg_table_unref);
-    g_clear_pointer(&write->sent, hg_state_unref);
-    g_clear_pointer(&write->rewritten, hg_state_unref);
-    hg_alert_clear(&write->alert);
-    g_free(write);
 }

@@ -1,19 +1,42 @@
-/* One table's share of a write: what was sent for it, what is stored, the verdict, and what the ledger and
- * the audit log are told of it. An alter, create or drop has one, and update_table_params one for each table.
- */
+/* One table's share of a write: what was sent for it, what is stored, the verdict, and what the ledger is
+ * told of it. An alter, create or drop has one, and update_table_params one for each table. */
 #pragma once
 
 #include "rules/judge.h"
 #include "rules/stored.h"
-#include "thrift/hive/call.h"
 
-typedef struct HgTableWrite HgTableWrite;
+typedef struct {
+    HgCall *call;
+    const HgName *name;
+    const HgName *new_name; /* NULL unless the call renames the table */
+    const HgAlter *alter;   /* at most one of these two is set */
+    const HgParameterUpdate *update;
+    HgStored stored;
 
-/* It borrows all of these. At most one of `alter` and `update` is set. */
-HgTableWrite *hg_table_write_new(HgCall *call, const HgName *name, const HgAlter *alter,
+    HgTable *table;           /* what the table is to become; NULL if that is not known whole */
+    HgState *sent;            /* the state that the client asks for; NULL for a drop */
+    HgState *rewritten;       /* the state that a rewrite sends instead, or NULL */
+    int32_t access_time_seen; /* the ledger's when the call arrived */
+
+    HgCase facts;
+    HgJudgement judgement;
+    bool breaks_hold; /* it passes only because the policy audits `regressed` */
+    HgAlert alert;    /* what the write's outcome set off */
+} HgTableWrite;
+
+/* It borrows all of these. */
+HgTableWrite hg_table_write_make(HgCall *call, const HgName *name, const HgAlter *alter,
                                  const HgParameterUpdate *update);
+void hg_table_write_clear(HgTableWrite *write);
 
-HgStored *hg_table_write_stored(HgTableWrite *write);
+/* The value that the client's call gives a parameter, or an absent slice. */
+HgSlice hg_table_write_parameter(const HgTableWrite *write, const char *key);
+
+/* The snapshot that the call brings, if any. */
+HgSnapshot hg_table_write_snapshot(const HgTableWrite *write);
+
+/* What the configuration says to do about this rule, for this table and caller. */
+HgAction hg_table_write_action(const HgTableWrite *write, HgRule rule);
 
 /* Has the store note what the call may do, in case the guard dies before it knows. */
 void hg_table_write_announce(const HgTableWrite *write);
@@ -26,32 +49,20 @@ bool hg_table_write_needs_restore(const HgTableWrite *write);
 void hg_table_write_spare_check(HgTableWrite *write);
 
 /* Sets the judgement, with the policy's action applied, and prepares any rewrite. */
-HgVerdict hg_table_write_judge(HgTableWrite *write);
-HgJudgement hg_table_write_judgement(const HgTableWrite *write);
-
-/* Replaces the judgement. `detail` adds to its reason; it is borrowed, and may be NULL. */
-void hg_table_write_overrule(HgTableWrite *write, HgJudgement judgement, const char *detail);
+void hg_table_write_judge(HgTableWrite *write);
 
 /* In place of all that: gives it success with nothing written, if it is only a touch. */
 bool hg_table_write_skip(HgTableWrite *write);
 
-/* Once it is judged: whether it changes more than the access time, whether it must therefore wait for the
- * table's read locks, and whether a rewrite has another table to write. */
+/* Once it is judged: whether it changes more than the access time, and must therefore wait for read locks. */
 bool hg_table_write_changes_table(const HgTableWrite *write);
 bool hg_table_write_needs_drain(const HgTableWrite *write);
-bool hg_table_write_is_rewritten(const HgTableWrite *write);
 
 /* The alter to send in place of the client's, or NULL if that goes as it is. */
 GBytes *hg_table_write_edit_alter(const HgTableWrite *write);
-
-/* What a blocked client is told. */
-char *hg_table_write_refusal(const HgTableWrite *write);
 
 /* Tells the ledger the outcome of a call that was sent. A passive one is judged here. */
 void hg_table_write_settle(HgTableWrite *write);
 
 /* The server acknowledged it, so what was sent is now the head if a client is told of it. */
 void hg_table_write_deliver(const HgTableWrite *write, HgDelivery delivery);
-
-/* Writes the record and any alert, and frees `write`. */
-void hg_table_write_finish(HgTableWrite *write, HgDelivery delivery);

@@ -1,16 +1,13 @@
 #include "rules/write.h"
 
-#include "rules/mend.h"
-#include "rules/report.h"
-#include "rules/table_write.h"
+#include "rules/explain.h"
 #include "thrift/hive/reply.h"
 
 /* What a write waits for, or last waited for. hg_write_step says how each wait goes on. */
 typedef enum {
     PHASE_LOCKING,         /* the write locks of its tables */
     PHASE_AWAITING_LEADER, /* the driver's leave to write */
-    PHASE_CHECKING,        /* the reply to a check */
-    PHASE_RESTORING,       /* the reply to a restore */
+    PHASE_CHECKING,        /* the reply to a check or a restore */
     PHASE_DRAINING,        /* the read locks, until they end or are fence-wait old */
     PHASE_SENT,            /* the reply, which is the client's */
     PHASE_SENT_GUARDED,    /* the reply to a rewrite under the guard's own compare-and-set */
@@ -21,13 +18,13 @@ typedef enum {
 struct HgWriteCall {
     HgCall *call;
     Phase phase;
-    HgAlter alter;   /* zeroed unless the call is an alter that could be read */
-    GArray *updates; /* HgParameterUpdate, for update_table_params */
-    HgTableWrite **tables;
+    HgAlter alter;    /* zeroed unless the call is an alter that could be read */
+    GArray *updates;  /* HgParameterUpdate, for update_table_params */
+    GPtrArray *names; /* of its tables, and then a rename's new one; borrowed */
+    HgTableWrite *tables;
     size_t count;
-    size_t next_check;  /* the tables before this one need no further check */
-    size_t restoring;   /* the table of a restore */
-    HgVerdict enforced; /* by the guard that captured a passive write; once it mends, its own */
+    size_t checked;     /* the tables before this one need no further check or restore */
+    HgVerdict enforced; /* by the guard that captured a passive write */
     bool is_news;       /* its success tells the client that a table has changed */
     HgMend *mend;
 };
@@ -51,29 +48,25 @@ HgWriteCall *hg_write_begin(HgCall *call)
     bool alters = hg_call_kind(call) == HG_METHOD_ALTER && hg_call_read_alter(message, &write->alter);
     write->count = updates ? write->updates->len : alters ? 1 : message->names ? message->names->len : 0;
 
-    write->tables = g_new(HgTableWrite *, write->count);
-    g_autofree HgName **names = g_new(HgName *, write->count + 1);
+    write->tables = g_new(HgTableWrite, write->count);
+    write->names = g_ptr_array_new();
     for (size_t i = 0; i < write->count; i++) {
         const HgParameterUpdate *update =
             updates ? &g_array_index(write->updates, HgParameterUpdate, i) : NULL;
-        names[i] = update ? update->name : alters ? write->alter.name : g_ptr_array_index(message->names, i);
-        write->tables[i] = hg_table_write_new(call, names[i], alters ? &write->alter : NULL, update);
+        HgName *name = update ? update->name : alters ? write->alter.name : message->names->pdata[i];
+        write->tables[i] = hg_table_write_make(call, name, alters ? &write->alter : NULL, update);
+        g_ptr_array_add(write->names, name);
     }
-    /* A rename locks its new name too. */
-    names[write->count] = write->alter.new_name;
-    hg_call_claim(call, HG_CLAIM_WRITE, names, write->count + alters);
+    if (alters && write->tables[0].new_name)
+        g_ptr_array_add(write->names, write->alter.new_name);
+    hg_call_claim(call, HG_CLAIM_WRITE, (HgName **)write->names->pdata, write->names->len);
     return write;
 }
 
 void hg_write_announce(const HgWriteCall *write)
 {
     for (size_t i = 0; i < write->count; i++)
-        hg_table_write_announce(write->tables[i]);
-}
-
-static HgStored *stored_at(const HgWriteCall *write, size_t index)
-{
-    return hg_table_write_stored(write->tables[index]);
+        hg_table_write_announce(&write->tables[i]);
 }
 
 static bool is_sent(const HgWriteCall *write)
@@ -81,18 +74,18 @@ static bool is_sent(const HgWriteCall *write)
     return write->phase == PHASE_SENT || write->phase == PHASE_SENT_GUARDED;
 }
 
-static void overrule_all(HgWriteCall *write, HgReason reason, const char *detail)
+static void overrule_all(HgWriteCall *write, HgReason reason)
 {
     for (size_t i = 0; i < write->count; i++)
-        hg_table_write_overrule(write->tables[i], hg_judgement_of(reason), detail);
+        write->tables[i].judgement = hg_judgement_of(reason);
 }
 
 static void forget_checks(HgWriteCall *write)
 {
-    overrule_all(write, HG_REASON_UNSENT, NULL);
+    overrule_all(write, HG_REASON_UNSENT);
     for (size_t i = 0; i < write->count; i++)
-        stored_at(write, i)->checked = false;
-    write->next_check = 0;
+        write->tables[i].stored.checked = false;
+    write->checked = 0;
 }
 
 static HgStep answer(HgWriteCall *write, HgOutcome outcome, GBytes *reply)
@@ -105,14 +98,14 @@ static HgStep answer(HgWriteCall *write, HgOutcome outcome, GBytes *reply)
 
 static HgStep refuse(HgWriteCall *write, const HgTableWrite *blocked)
 {
-    g_autofree char *text = hg_table_write_refusal(blocked);
+    g_autofree char *text = hg_explain_block(blocked);
     return answer(write, HG_OUTCOME_REFUSED, hg_reply_refusal(&write->call->message.header, text));
 }
 
-static HgStep block(HgWriteCall *write, HgReason reason, const char *detail)
+static HgStep block(HgWriteCall *write, HgReason reason)
 {
-    overrule_all(write, reason, detail);
-    return refuse(write, write->tables[0]);
+    overrule_all(write, reason);
+    return refuse(write, &write->tables[0]);
 }
 
 /* A call that is not whole cannot be refused, and one with no table writes nothing. */
@@ -127,7 +120,7 @@ static bool wait_or_skip(HgWriteCall *write, int64_t longest)
     HgCall *call = write->call;
     int64_t waited = hg_waiter_total(&call->waiter);
     int64_t patience = hg_call_patience(call);
-    if (waited >= patience && write->count && hg_table_write_skip(write->tables[0])) {
+    if (waited >= patience && write->count && hg_table_write_skip(&write->tables[0])) {
         hg_waiter_cancel(&call->waiter);
         answer(write, HG_OUTCOME_SKIPPED, hg_reply_success(&call->message.header));
         return true;
@@ -142,7 +135,7 @@ static HgStep wait_for_leader(HgWriteCall *write)
     write->phase = PHASE_AWAITING_LEADER;
     hg_claim_release(write->call->claim);
     forget_checks(write);
-    return wait_or_skip(write, HG_NEVER) ? write->call->step : block(write, HG_REASON_NO_LEADER, NULL);
+    return wait_or_skip(write, HG_NEVER) ? write->call->step : block(write, HG_REASON_NO_LEADER);
 }
 
 /* After fence-timeout the write is blocked. If the policy only audits that, it goes on with `held_up_by` set,
@@ -154,14 +147,12 @@ static HgStep wait_for_fence(HgWriteCall *write, Phase phase, int64_t longest)
     if (wait_or_skip(write, longest))
         return call->step;
     if (!may_write(write))
-        return block(write, HG_REASON_NO_LEADER, NULL);
+        return block(write, HG_REASON_NO_LEADER);
 
     hg_call_blame(call);
     for (size_t i = 0; call->message.whole && i < write->count; i++) {
-        const HgName *name = stored_at(write, i)->name;
-        if (hg_policy_action(call->policy, HG_RULE_FENCE_TIMEOUT, name, &call->caller->address) !=
-            HG_ACTION_AUDIT)
-            return block(write, HG_REASON_FENCE_TIMEOUT, call->held_up_by);
+        if (hg_table_write_action(&write->tables[i], HG_RULE_FENCE_TIMEOUT) != HG_ACTION_AUDIT)
+            return block(write, HG_REASON_FENCE_TIMEOUT);
     }
     hg_claim_push_through(call->claim);
     return hg_write_step(write);
@@ -171,10 +162,9 @@ static HgStep send_now(HgWriteCall *write, Phase phase, GBytes *edited)
 {
     bool changes = false;
     for (size_t i = 0; i < write->count && !hg_call_is_passive(write->call); i++)
-        changes |= hg_table_write_changes_table(write->tables[i]);
+        changes |= hg_table_write_changes_table(&write->tables[i]);
     /* The guard never sends a write twice, nor on a check from before a wait. */
-    g_assert(write->phase == PHASE_CHECKING || write->phase == PHASE_RESTORING ||
-             hg_call_is_passive(write->call));
+    g_assert(write->phase == PHASE_CHECKING || hg_call_is_passive(write->call));
     write->phase = phase;
     write->is_news |= changes;
     hg_claim_begin(write->call->claim, changes ? HG_ACTIVITY_CHANGE : HG_ACTIVITY_WRITE);
@@ -186,8 +176,8 @@ static HgStep send_judged(HgWriteCall *write)
     HgCall *call = write->call;
     bool needs_drain = false;
     for (size_t i = 0; i < write->count; i++) {
-        g_assert(hg_table_write_judgement(write->tables[i]).verdict != HG_VERDICT_BLOCK);
-        needs_drain |= hg_table_write_needs_drain(write->tables[i]);
+        g_assert(write->tables[i].judgement.verdict != HG_VERDICT_BLOCK);
+        needs_drain |= hg_table_write_needs_drain(&write->tables[i]);
     }
     int64_t left =
         needs_drain && !call->held_up_by ? hg_claim_drain(call->claim, call->policy->fence_wait) : 0;
@@ -199,12 +189,13 @@ static HgStep send_judged(HgWriteCall *write)
         return check(write);
     }
 
-    const HgTableWrite *altered = write->alter.table ? write->tables[0] : NULL;
-    bool rewritten = altered && hg_table_write_is_rewritten(altered);
     if (!may_write(write))
         return wait_for_leader(write);
-    Phase phase = rewritten && write->call->policy->compare_and_set ? PHASE_SENT_GUARDED : PHASE_SENT;
-    return send_now(write, phase, altered ? hg_table_write_edit_alter(altered) : NULL);
+    if (!write->alter.table)
+        return send_now(write, PHASE_SENT, NULL);
+    bool guarded = write->tables[0].rewritten && call->policy->compare_and_set;
+    return send_now(write, guarded ? PHASE_SENT_GUARDED : PHASE_SENT,
+                    hg_table_write_edit_alter(&write->tables[0]));
 }
 
 static HgStep judge(HgWriteCall *write)
@@ -212,39 +203,25 @@ static HgStep judge(HgWriteCall *write)
     const HgTableWrite *blocked = NULL;
     size_t needless = 0; /* rewrites that would change nothing */
     for (size_t i = 0; i < write->count; i++) {
-        HgTableWrite *table = write->tables[i];
-        HgVerdict verdict = hg_table_write_judge(table);
-        if (verdict == HG_VERDICT_BLOCK && !blocked)
+        HgTableWrite *table = &write->tables[i];
+        hg_table_write_judge(table);
+        if (table->judgement.verdict == HG_VERDICT_BLOCK && !blocked)
             blocked = table;
-        write->is_news |= hg_table_write_judgement(table).reason == HG_REASON_RESENT;
-        needless += verdict == HG_VERDICT_REWRITE && !hg_table_write_is_rewritten(table);
+        write->is_news |= table->judgement.reason == HG_REASON_RESENT;
+        needless += table->judgement.verdict == HG_VERDICT_REWRITE && !table->rewritten;
     }
     if (needless && needless == write->count)
         return answer(write, HG_OUTCOME_SKIPPED, hg_reply_success(&write->call->message.header));
 
     /* A batch cannot be sent in part: one block stops all of it, and else its needless parts go too. */
     for (size_t i = 0; i < write->count; i++) {
-        HgJudgement judgement = hg_table_write_judgement(write->tables[i]);
-        if (blocked && judgement.verdict != HG_VERDICT_BLOCK)
-            judgement = hg_judgement_of(HG_REASON_OTHER_TABLE);
+        HgJudgement *judgement = &write->tables[i].judgement;
+        if (blocked && judgement->verdict != HG_VERDICT_BLOCK)
+            *judgement = hg_judgement_of(HG_REASON_OTHER_TABLE);
         else if (!blocked && needless)
-            judgement.verdict = HG_VERDICT_PASS;
-        hg_table_write_overrule(write->tables[i], judgement, NULL);
+            judgement->verdict = HG_VERDICT_PASS;
     }
     return blocked ? refuse(write, blocked) : send_judged(write);
-}
-
-static HgStep restore(HgWriteCall *write)
-{
-    for (write->restoring = 0; write->restoring < write->count; write->restoring++) {
-        if (!hg_table_write_needs_restore(write->tables[write->restoring]))
-            continue;
-        if (!may_write(write))
-            return wait_for_leader(write);
-        write->phase = PHASE_RESTORING;
-        return hg_stored_restore(stored_at(write, write->restoring));
-    }
-    return judge(write);
 }
 
 static HgStep check(HgWriteCall *write)
@@ -252,11 +229,14 @@ static HgStep check(HgWriteCall *write)
     if (!may_write(write))
         return wait_for_leader(write);
     write->phase = PHASE_CHECKING;
-    for (; write->next_check < write->count; write->next_check++) {
-        if (hg_table_write_needs_check(write->tables[write->next_check]))
-            return hg_stored_check(stored_at(write, write->next_check));
+    for (; write->checked < write->count; write->checked++) {
+        HgTableWrite *table = &write->tables[write->checked];
+        if (hg_table_write_needs_check(table))
+            return hg_stored_check(&table->stored);
+        if (hg_table_write_needs_restore(table))
+            return hg_stored_restore(&table->stored);
     }
-    return restore(write);
+    return judge(write);
 }
 
 static HgStep lock(HgWriteCall *write)
@@ -266,7 +246,7 @@ static HgStep lock(HgWriteCall *write)
     if (!write->call->held_up_by && !hg_claim_lock(write->call->claim))
         return wait_for_fence(write, PHASE_LOCKING, HG_NEVER);
     if (write->count && !write->call->has_waited && !write->call->held_up_by)
-        hg_table_write_spare_check(write->tables[0]);
+        hg_table_write_spare_check(&write->tables[0]);
     return check(write);
 }
 
@@ -278,8 +258,6 @@ HgStep hg_write_step(HgWriteCall *write)
     case PHASE_AWAITING_LEADER:
     case PHASE_CHECKING:
         return check(write);
-    case PHASE_RESTORING:
-        return restore(write);
     case PHASE_DRAINING:
         return send_judged(write);
     case PHASE_MENDING:
@@ -320,18 +298,15 @@ static void settle(HgWriteCall *write)
     else if (write->enforced == HG_VERDICT_REWRITE && call->outcome == HG_OUTCOME_APPLIED)
         call->outcome = HG_OUTCOME_SKIPPED;
     for (size_t i = 0; i < write->count; i++)
-        hg_table_write_settle(write->tables[i]);
+        hg_table_write_settle(&write->tables[i]);
 }
 
 void hg_write_reply(HgWriteCall *write, const HgMessage *reply, const char *problem)
 {
     if (write->phase == PHASE_MENDING) {
-        hg_mend_reply(write->mend, reply, problem);
+        hg_stored_take_reply(&write->mend->stored, reply, problem);
     } else if (write->phase == PHASE_CHECKING) {
-        hg_stored_take_check(stored_at(write, write->next_check), reply, problem);
-    } else if (write->phase == PHASE_RESTORING) {
-        hg_stored_take_restore(stored_at(write, write->restoring),
-                               hg_message_is_success(reply) ? HG_OUTCOME_APPLIED : HG_OUTCOME_FAILED);
+        hg_stored_take_reply(&write->tables[write->checked].stored, reply, problem);
     } else {
         g_assert(is_sent(write));
         if (write->phase == PHASE_SENT_GUARDED)
@@ -342,12 +317,10 @@ void hg_write_reply(HgWriteCall *write, const HgMessage *reply, const char *prob
 
 HgVerdict hg_write_verdict(const HgWriteCall *write)
 {
-    if (write->phase == PHASE_MENDING)
-        return write->enforced;
     if (!write->count || hg_call_is_passive(write->call))
         return HG_VERDICT_PASS;
-    HgJudgement judgement = hg_table_write_judgement(write->tables[0]);
-    return judgement.reason == HG_REASON_TOUCH_SKIPPED ? HG_VERDICT_REWRITE : judgement.verdict;
+    const HgJudgement *judgement = &write->tables[0].judgement;
+    return judgement->reason == HG_REASON_TOUCH_SKIPPED ? HG_VERDICT_REWRITE : judgement->verdict;
 }
 
 bool hg_write_acknowledges_change(const HgWriteCall *write)
@@ -366,70 +339,55 @@ static void conclude(HgWriteCall *write, HgDelivery delivery)
 {
     const HgCall *call = write->call;
     if (!is_sent(write) && write->phase != PHASE_ANSWERED)
-        overrule_all(write, HG_REASON_UNSENT, NULL);
+        overrule_all(write, HG_REASON_UNSENT);
     for (size_t i = 0; i < write->count && call->outcome == HG_OUTCOME_APPLIED; i++)
-        hg_table_write_deliver(write->tables[i], delivery);
+        hg_table_write_deliver(&write->tables[i], delivery);
 
     if (!write->count) {
         HgRecord record = {.rule = HG_RULE_UNCHECKED,
                            .reason = HG_LITERAL("The call names no table."),
                            .outcome = call->outcome,
                            .delivered = delivery == HG_CLIENT_PRESENT};
-        hg_report(call, NULL, &record);
+        hg_call_report(call, NULL, &record);
     }
     for (size_t i = 0; i < write->count; i++)
-        hg_table_write_finish(write->tables[i], delivery);
-}
-
-/* The name of one of its tables, or after those a rename's new one. */
-static const HgName *name_at(const HgWriteCall *write, size_t index)
-{
-    if (index < write->count)
-        return stored_at(write, index)->name;
-    return index == write->count ? write->alter.new_name : NULL;
+        hg_explain_write(&write->tables[i], delivery);
 }
 
 /* A new table is looked at before its stragglers end, since the server fills in much of it. */
-static bool needs_mending(const HgWriteCall *write, const HgName *name)
-{
-    HgGateView gate = hg_claim_view(write->call->claim, name);
-    return gate.unchecked || (gate.stragglers && hg_call_kind(write->call) == HG_METHOD_CREATE);
-}
-
 bool hg_write_has_more(const HgWriteCall *write)
 {
     bool more = false;
-    for (size_t i = 0; name_at(write, i); i++)
-        more |= needs_mending(write, name_at(write, i));
+    for (guint i = 0; i < write->names->len; i++) {
+        HgGateView gate = hg_claim_view(write->call->claim, write->names->pdata[i]);
+        more |= hg_call_kind(write->call) == HG_METHOD_CREATE ? gate.stragglers : gate.unchecked;
+    }
     return more && hg_claim_has_write_locks(write->call->claim);
 }
 
 void hg_write_go_on(HgWriteCall *write, HgDelivery delivery)
 {
-    write->mend = hg_mend_new(write->call);
-    for (size_t i = 0; name_at(write, i); i++) {
-        bool repeated = i == write->count && hg_name_equal(name_at(write, i), name_at(write, 0));
-        if (!repeated)
-            hg_mend_add(write->mend, name_at(write, i), needs_mending(write, name_at(write, i)));
-    }
-    write->enforced = hg_write_verdict(write);
     conclude(write, delivery);
+    write->mend = hg_mend_new(write->call, write->names, hg_call_kind(write->call) == HG_METHOD_CREATE);
     write->phase = PHASE_MENDING;
 }
 
 bool hg_write_finish(HgWriteCall *write, HgDelivery delivery)
 {
     HgCall *call = write->call;
-    bool unanswered = call->awaits_reply && write->phase != PHASE_CHECKING;
+    bool unanswered = call->awaits_reply;
     if (write->phase == PHASE_MENDING) {
         unanswered = hg_mend_free(write->mend);
     } else {
-        if (unanswered && write->phase == PHASE_RESTORING)
-            hg_stored_take_restore(stored_at(write, write->restoring), HG_OUTCOME_UNKNOWN);
+        if (unanswered && write->phase == PHASE_CHECKING)
+            unanswered = hg_stored_give_up(&write->tables[write->checked].stored);
         else if (unanswered)
             settle(write);
         conclude(write, delivery);
     }
+    for (size_t i = 0; i < write->count; i++)
+        hg_table_write_clear(&write->tables[i]);
+    g_ptr_array_unref(write->names);
     g_free(write->tables);
     g_clear_pointer(&write->updates, g_array_unref);
     hg_alter_clear(&write->alter);
