@@ -2,7 +2,7 @@
 
 #include "rules/ledger/coder.h"
 
-static void add_reads(HgReader *sum, const HgReader *more)
+void hg_reader_add(HgReader *sum, const HgReader *more)
 {
     sum->reads += more->reads;
     sum->last_read = MAX(sum->last_read, more->last_read);
@@ -21,13 +21,13 @@ void hg_table_use_add_reader(HgTableUse *use, HgReader reader)
     while (at < use->count && !is_same_reader(&use->readers[at], &reader))
         at++;
     if (at < use->count) {
-        add_reads(&reader, &use->readers[at]);
+        hg_reader_add(&reader, &use->readers[at]);
     } else if (at < HG_READERS_MAX) {
         use->count++;
     } else if (reader.last_read > use->readers[at - 1].last_read) {
-        add_reads(&use->others, &use->readers[--at]);
+        hg_reader_add(&use->others, &use->readers[--at]);
     } else {
-        add_reads(&use->others, &reader);
+        hg_reader_add(&use->others, &reader);
         return;
     }
     for (; at > 0 && use->readers[at - 1].last_read < reader.last_read; at--)
@@ -35,17 +35,12 @@ void hg_table_use_add_reader(HgTableUse *use, HgReader reader)
     use->readers[at] = reader;
 }
 
-void hg_table_use_add_others(HgTableUse *use, HgReader others)
-{
-    add_reads(&use->others, &others);
-}
-
 void hg_table_use_add(HgTableUse *use, const HgTableUse *more)
 {
     use->first_use = use->first_use ? MIN(use->first_use, more->first_use) : more->first_use;
     use->created = MAX(use->created, more->created);
     use->last_write = MAX(use->last_write, more->last_write);
-    add_reads(&use->others, &more->others);
+    hg_reader_add(&use->others, &more->others);
     for (size_t i = 0; i < more->count; i++)
         hg_table_use_add_reader(use, more->readers[i]);
 }
@@ -55,7 +50,7 @@ HgReader hg_table_use_total(const HgTableUse *use)
     HgReader total = use->others;
 
     for (size_t i = 0; i < use->count; i++)
-        add_reads(&total, &use->readers[i]);
+        hg_reader_add(&total, &use->readers[i]);
     return total;
 }
 

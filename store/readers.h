@@ -22,9 +22,10 @@ typedef struct {
     HgReader readers[HG_READERS_MAX]; /* the most recent first */
 } HgTableUse;
 
+void hg_reader_add(HgReader *sum, const HgReader *more);
+
 /* Adds to the reader with that user and address, or else makes room by summing the least recent one. */
 void hg_table_use_add_reader(HgTableUse *use, HgReader reader);
-void hg_table_use_add_others(HgTableUse *use, HgReader others);
 void hg_table_use_add(HgTableUse *use, const HgTableUse *more);
 
 /* The sum of all its readers. */

@@ -1,5 +1,6 @@
 #include "store/usage.h"
 
+#include "base/text.h"
 #include "store/database.h"
 
 #include <errno.h>
@@ -168,7 +169,7 @@ static void write_use(Writer *writer, const HgUse *use)
     if (use->reads)
         hg_table_use_add_reader(&sum, reader);
     else
-        hg_table_use_add_others(&sum, reader);
+        sum.others = reader;
 
     sqlite3_stmt *found = bind_name(writer, SQL_FIND, use->name, 0);
     HgTableUse stored;
@@ -176,7 +177,7 @@ static void write_use(Writer *writer, const HgUse *use)
         if (hg_table_use_decode(column(found, 0), &stored))
             hg_table_use_add(&sum, &stored);
         else /* Anybody may have read it. */
-            hg_table_use_add_others(&sum, (HgReader){.last_read = use->first_use});
+            hg_reader_add(&sum.others, &(HgReader){.last_read = use->first_use});
     }
     g_autoptr(GBytes) encoded = hg_table_use_encode(&sum);
     sqlite3_reset(found);
@@ -245,14 +246,7 @@ int hg_usage_write(sqlite3 *connection, const HgUsageBatch *batch)
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3_stmt, sqlite3_finalize)
 
-struct HgUsageFile {
-    sqlite3 *connection;
-    char *path;
-    bool at_rest; /* no guard had it open, so it is read without locks */
-    struct stat opened;
-    bool has_usage;
-};
-
+/* Errors show in the check that follows. */
 static sqlite3_stmt *query(const HgUsageFile *file, const char *sql)
 {
     sqlite3_stmt *statement = NULL;
@@ -261,96 +255,105 @@ static sqlite3_stmt *query(const HgUsageFile *file, const char *sql)
     return statement;
 }
 
+static bool fail(const HgUsageFile *file, const char *problem, GError **error)
+{
+    g_set_error(error, HG_STORE_ERROR, HG_STORE_ERROR_FAILED, "cannot read the store in %s: %s", file->name,
+                problem);
+    return false;
+}
+
 /* Whether the last statement went well, and saw the file as it was when it was opened. */
 static bool check(const HgUsageFile *file, GError **error)
 {
     int code = sqlite3_errcode(file->connection);
-    const char *problem = code == SQLITE_ROW || code == SQLITE_DONE ? NULL : sqlite3_errmsg(file->connection);
     struct stat now;
 
     if (file->at_rest &&
-        (stat(file->path, &now) != 0 || memcmp(&now.st_mtim, &file->opened.st_mtim, sizeof now.st_mtim) != 0))
-        problem = "a guard began to write it meanwhile. Try again";
-    if (problem)
-        g_set_error_literal(error, HG_STORE_ERROR, HG_STORE_ERROR_FAILED, problem);
-    return !problem;
+        (stat(file->path, &now) != 0 || memcmp(&now.st_mtim, &file->modified, sizeof now.st_mtim) != 0))
+        return fail(file, "a guard began to write it meanwhile. Try again", error);
+    return code == SQLITE_ROW || code == SQLITE_DONE || fail(file, sqlite3_errmsg(file->connection), error);
+}
+
+static bool has_file(const HgUsageFile *file, const char *suffix)
+{
+    g_autofree char *path = g_strconcat(file->path, suffix, NULL);
+
+    return g_file_test(path, G_FILE_TEST_EXISTS);
 }
 
 static bool begin_reading(HgUsageFile *file, GError **error)
 {
+    struct stat status;
+
+    if (stat(file->path, &status) != 0)
+        return fail(file, g_strerror(errno), error);
+    file->modified = status.st_mtim;
+    file->is_successor = has_file(file, ".corrupt");
+    /* Where there is no write-ahead log, even a reader would make one, unless it takes the file for fixed. */
+    file->at_rest = !has_file(file, "-wal");
+    g_autofree char *escaped = g_uri_escape_string(file->path, "/", FALSE);
+    g_autofree char *uri = g_strconcat("file://", escaped, file->at_rest ? "?immutable=1" : "", NULL);
+    int flags = SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
+    if (sqlite3_open_v2(uri, &file->connection, flags, NULL) != SQLITE_OK)
+        return check(file, error);
+
     sqlite3_busy_timeout(file->connection, BUSY_TIMEOUT_MS);
     sqlite3_exec(file->connection, "BEGIN", NULL, NULL, NULL);
     g_autoptr(sqlite3_stmt) row = query(
         file,
         "SELECT user_version, (SELECT 1 FROM sqlite_master WHERE name = 'usage') FROM pragma_user_version");
-    if (row)
-        sqlite3_step(row);
-    if (!check(file, error))
-        return false;
+    if (!row || sqlite3_step(row) != SQLITE_ROW)
+        return check(file, error);
     file->has_usage = sqlite3_column_int(row, 1);
-    if (sqlite3_column_int(row, 0) <= HG_STORE_FORMAT)
-        return true;
-    g_set_error_literal(error, HG_STORE_ERROR, HG_STORE_ERROR_NEWER, "a later version of hms-guard wrote it");
-    return false;
+    return sqlite3_column_int(row, 0) <= HG_STORE_FORMAT ||
+           fail(file, "a later version of hms-guard wrote it", error);
 }
 
-HgUsageFile *hg_usage_file_open(const char *folder, GError **error)
+static bool read_periods(HgUsageFile *file, GError **error)
 {
-    g_autoptr(HgUsageFile) file = g_new0(HgUsageFile, 1);
-    g_autofree char *absolute = g_canonicalize_filename(folder, NULL);
-
-    file->path = g_build_filename(absolute, HG_STORE_FILE, NULL);
-    if (stat(file->path, &file->opened) != 0) {
-        hg_store_fail(error, errno);
-        return NULL;
-    }
-    /* Where there is no write-ahead log, even a reader would make one, unless it takes the file for fixed. */
-    g_autofree char *log = g_strconcat(file->path, "-wal", NULL);
-    file->at_rest = !g_file_test(log, G_FILE_TEST_EXISTS);
-    g_autofree char *escaped = g_uri_escape_string(file->path, "/", FALSE);
-    g_autofree char *uri = g_strconcat("file://", escaped, file->at_rest ? "?immutable=1" : "", NULL);
-    int flags = SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
-    bool opened = sqlite3_open_v2(uri, &file->connection, flags, NULL) == SQLITE_OK;
-    return (opened ? begin_reading(file, error) : check(file, error)) ? g_steal_pointer(&file) : NULL;
-}
-
-void hg_usage_file_close(HgUsageFile *file)
-{
-    if (!file)
-        return;
-    sqlite3_close(file->connection);
-    g_free(file->path);
-    g_free(file);
-}
-
-GArray *hg_usage_file_periods(HgUsageFile *file, GError **error)
-{
-    g_autoptr(GArray) periods = g_array_new(FALSE, FALSE, sizeof(HgPeriod));
-
-    if (!file->has_usage)
-        return g_steal_pointer(&periods);
     g_autoptr(sqlite3_stmt) row =
         query(file, "SELECT kind, began, ended, members FROM usage_periods ORDER BY began, kind");
+
     while (row && sqlite3_step(row) == SQLITE_ROW) {
         HgPeriod period = {(HgPeriodKind)sqlite3_column_int(row, 0), sqlite3_column_int64(row, 1),
                            sqlite3_column_int64(row, 2), (unsigned)sqlite3_column_int(row, 3)};
         if (period.kind < HG_PERIOD_KINDS && period.began >= 0 && period.ended >= period.began)
-            g_array_append_val(periods, period);
+            g_array_append_val(file->periods, period);
     }
-    return check(file, error) ? g_steal_pointer(&periods) : NULL;
+    return check(file, error);
+}
+
+HgUsageFile *hg_usage_file_open(const char *folder, GError **error)
+{
+    g_autoptr(HgUsageFile) file = g_new(HgUsageFile, 1);
+
+    *file = (HgUsageFile){hg_printable(folder), g_array_new(FALSE, FALSE, sizeof(HgPeriod)),
+                          .path = g_build_filename(folder, HG_STORE_FILE, NULL)};
+    return begin_reading(file, error) && (!file->has_usage || read_periods(file, error))
+               ? g_steal_pointer(&file)
+               : NULL;
+}
+
+void hg_usage_file_close(HgUsageFile *file)
+{
+    sqlite3_close(file->connection);
+    g_array_unref(file->periods);
+    g_free(file->name);
+    g_free(file->path);
+    g_free(file);
 }
 
 #define ROWS "SELECT catalog, db, name, ended, new_db, new_name, data FROM usage"
 
-bool hg_usage_file_visit(HgUsageFile *file, bool only_ended, HgUsageVisitor visit, void *data, GError **error)
+bool hg_usage_file_visit(const HgUsageFile *file, bool only_ended, HgUsageVisitor visit, void *data,
+                         GError **error)
 {
     if (!file->has_usage)
         return true;
     g_autoptr(sqlite3_stmt) row = query(file, only_ended ? ROWS " WHERE ended > 0" : ROWS);
-    int code = row ? sqlite3_step(row) : SQLITE_ERROR;
-    for (; code == SQLITE_ROW; code = sqlite3_step(row))
-        visit(&(HgUsageRow){column(row, 0), column(row, 1), column(row, 2), sqlite3_column_int64(row, 3),
-                            column(row, 4), column(row, 5), column(row, 6)},
+    while (row && sqlite3_step(row) == SQLITE_ROW)
+        visit(&(HgUsageRow){file, column(row, 0), column(row, 1), column(row, 2),
+                            sqlite3_column_int64(row, 3), column(row, 4), column(row, 5), column(row, 6)},
               data);
     return check(file, error);
 }

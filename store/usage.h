@@ -70,6 +70,7 @@ int hg_usage_write(sqlite3 *connection, const HgUsageBatch *batch);
 
 /* The slices last until the visitor returns. */
 typedef struct {
+    const struct HgUsageFile *file;
     HgSlice catalog;
     HgSlice database;
     HgSlice table; /* empty for a database */
@@ -81,14 +82,25 @@ typedef struct {
 
 typedef void (*HgUsageVisitor)(const HgUsageRow *row, void *data);
 
-/* Another process's view of a store. It writes nothing, and holds no guard up. */
-typedef struct HgUsageFile HgUsageFile;
+/* Another process's view of a store, as it was when it was opened. It writes nothing, and holds no guard up.
+ */
+typedef struct HgUsageFile {
+    char *name;        /* its folder, printable */
+    GArray *periods;   /* HgPeriod, in the order of their starts */
+    bool is_successor; /* to a corrupt store, which was set aside */
 
+    /* The rest is private. */
+    sqlite3 *connection;
+    char *path;
+    bool at_rest; /* no guard had it open, so it is read without locks */
+    struct timespec modified;
+    bool has_usage;
+} HgUsageFile;
+
+/* `folder` is absolute. Errors name it. */
 HgUsageFile *hg_usage_file_open(const char *folder, GError **error);
 void hg_usage_file_close(HgUsageFile *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HgUsageFile, hg_usage_file_close)
 
-/* Both show the store as it was when it was opened. The HgPeriod values are in the order of their starts. */
-GArray *hg_usage_file_periods(HgUsageFile *file, GError **error);
-bool hg_usage_file_visit(HgUsageFile *file, bool only_ended, HgUsageVisitor visit, void *data,
+bool hg_usage_file_visit(const HgUsageFile *file, bool only_ended, HgUsageVisitor visit, void *data,
                          GError **error);

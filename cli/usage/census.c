@@ -9,14 +9,13 @@ typedef struct {
     const HgName *fate; /* the table's name today; NULL if it was dropped, then or later */
 } End;
 
-struct HgCensus {
-    HgCensusOptions options;
+typedef struct {
+    const HgCensusOptions *options;
     GPtrArray *ends;
-    GHashTable *ends_by_name; /* arrays of End, the latest first; NULL until all are read */
+    GHashTable *ends_by_name; /* arrays of End, the latest first */
     GHashTable *index;        /* HgName to HgCensusTable */
     GPtrArray *tables;
-    const HgUsageFile *file; /* the one being read */
-};
+} Census;
 
 static void free_end(void *data)
 {
@@ -36,50 +35,24 @@ static void free_table(void *data)
     g_free(table);
 }
 
-HgCensus *hg_census_new(const HgCensusOptions *options)
+static HgName *name_in(const Census *census, const HgUsageRow *row, HgSlice database, HgSlice table)
 {
-    HgCensus *census = g_new(HgCensus, 1);
-
-    *census = (HgCensus){*options, g_ptr_array_new_with_free_func(free_end),
-                         .index = g_hash_table_new(hg_name_hash, hg_name_equal),
-                         .tables = g_ptr_array_new_with_free_func(free_table)};
-    return census;
-}
-
-void hg_census_free(HgCensus *census)
-{
-    g_clear_pointer(&census->ends_by_name, g_hash_table_unref);
-    g_ptr_array_unref(census->ends);
-    g_hash_table_unref(census->index);
-    g_ptr_array_unref(census->tables);
-    g_free(census);
-}
-
-static HgName *name_in(const HgCensus *census, const HgUsageRow *row, HgSlice database, HgSlice table)
-{
-    return hg_name_new(census->options.one_catalog ? HG_NO_SLICE : row->catalog, database,
+    return hg_name_new(census->options->one_catalog ? HG_NO_SLICE : row->catalog, database,
                        table.len ? table : HG_NO_SLICE);
 }
 
 static void read_end(const HgUsageRow *row, void *data)
 {
-    HgCensus *census = data;
+    Census *census = data;
     End *end = g_new(End, 1);
 
-    *end = (End){row->ended, census->file, .name = name_in(census, row, row->database, row->table)};
+    *end = (End){row->ended, row->file, .name = name_in(census, row, row->database, row->table)};
     if (row->new_table.len)
         end->new_name = name_in(census, row, row->new_database, row->new_table);
     g_ptr_array_add(census->ends, end);
 }
 
-bool hg_census_read_ends(HgCensus *census, HgUsageFile *file, GError **error)
-{
-    g_assert(!census->ends_by_name);
-    census->file = file;
-    return hg_usage_file_visit(file, true, read_end, census, error);
-}
-
-static const End *first_end_of(const HgCensus *census, const HgName *name, int64_t from)
+static const End *first_end_of(const Census *census, const HgName *name, int64_t from)
 {
     const GPtrArray *ends = g_hash_table_lookup(census->ends_by_name, name);
     guint later = 0;
@@ -95,7 +68,7 @@ static const End *first_end_of(const HgCensus *census, const HgName *name, int64
 }
 
 /* The first end of the table or of its database that is not before `from`. */
-static const End *next_end(const HgCensus *census, const HgName *name, int64_t from)
+static const End *next_end(const Census *census, const HgName *name, int64_t from)
 {
     if (!census->ends->len)
         return NULL;
@@ -113,10 +86,8 @@ static int latest_first(gconstpointer a, gconstpointer b)
     return (one < other) - (one > other);
 }
 
-static void follow_ends(HgCensus *census)
+static void follow_ends(Census *census)
 {
-    census->ends_by_name =
-        g_hash_table_new_full(hg_name_hash, hg_name_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
     g_ptr_array_sort(census->ends, latest_first);
     for (guint i = 0; i < census->ends->len; i++) {
         End *end = census->ends->pdata[i];
@@ -128,7 +99,8 @@ static void follow_ends(HgCensus *census)
     }
 }
 
-HgCensusTable *hg_census_table(HgCensus *census, const HgName *name)
+/* Adds the table if it is new. */
+static HgCensusTable *find_table(Census *census, const HgName *name)
 {
     HgCensusTable *table = g_hash_table_lookup(census->index, name);
 
@@ -141,9 +113,9 @@ HgCensusTable *hg_census_table(HgCensus *census, const HgName *name)
     return table;
 }
 
-static void add_use(HgCensus *census, const HgName *name, const HgTableUse *more)
+static void add_use(Census *census, const HgName *name, const HgTableUse *more)
 {
-    HgCensusTable *table = hg_census_table(census, name);
+    HgCensusTable *table = find_table(census, name);
     g_autoptr(GBytes) before = table->use;
     HgTableUse sum;
 
@@ -167,17 +139,6 @@ static bool is_ignored(const HgCensusOptions *options, const HgReader *reader)
     return false;
 }
 
-static void leave_out_ignored(const HgCensus *census, HgTableUse *use)
-{
-    size_t kept = 0;
-
-    for (size_t i = 0; i < use->count; i++) {
-        if (!is_ignored(&census->options, &use->readers[i]))
-            use->readers[kept++] = use->readers[i];
-    }
-    use->count = kept;
-}
-
 /* Takes out what happened up to `time`. Whoever read the name later may also have read it until then. */
 static HgTableUse take_until(HgTableUse *use, int64_t time)
 {
@@ -187,17 +148,17 @@ static HgTableUse take_until(HgTableUse *use, int64_t time)
     *use = (HgTableUse){.first_use = time + 1};
     (all.created <= time ? &earlier : use)->created = all.created;
     (all.last_write <= time ? &earlier : use)->last_write = all.last_write;
-    hg_table_use_add_others(all.others.last_read <= time ? &earlier : use, all.others);
+    (all.others.last_read <= time ? &earlier : use)->others = all.others;
     for (size_t i = 0; i < all.count; i++)
         hg_table_use_add_reader(all.readers[i].last_read <= time ? &earlier : use, all.readers[i]);
     if (hg_table_use_total(use).last_read)
-        hg_table_use_add_others(&earlier, (HgReader){.last_read = time});
+        earlier.others.last_read = time;
     return earlier;
 }
 
 static void read_use(const HgUsageRow *row, void *data)
 {
-    HgCensus *census = data;
+    Census *census = data;
     HgTableUse use;
 
     if (!row->table.len)
@@ -210,7 +171,12 @@ static void read_use(const HgUsageRow *row, void *data)
         use = (HgTableUse){.first_use = until, .others.last_read = until};
     }
     int64_t latest = hg_table_use_latest(&use);
-    leave_out_ignored(census, &use);
+    size_t kept = 0;
+    for (size_t i = 0; i < use.count; i++) {
+        if (!is_ignored(census->options, &use.readers[i]))
+            use.readers[kept++] = use.readers[i];
+    }
+    use.count = kept;
 
     for (int64_t from = MIN(use.first_use, latest); from <= latest;) {
         const End *end = next_end(census, name, from);
@@ -220,7 +186,7 @@ static void read_use(const HgUsageRow *row, void *data)
         }
         from = end->time + 1;
         /* An open row follows all the ends in its own store, even if the clock was set back. */
-        if (!row->ended && end->file == census->file) {
+        if (!row->ended && end->file == row->file) {
             latest = MAX(latest, from);
             continue;
         }
@@ -230,25 +196,33 @@ static void read_use(const HgUsageRow *row, void *data)
     }
 }
 
-bool hg_census_read_uses(HgCensus *census, HgUsageFile *file, GError **error)
-{
-    if (!census->ends_by_name)
-        follow_ends(census);
-    census->file = file;
-    return hg_usage_file_visit(file, false, read_use, census, error);
-}
-
 static int by_name(gconstpointer a, gconstpointer b)
 {
     return hg_name_compare((*(const HgCensusTable *const *)a)->name,
                            (*(const HgCensusTable *const *)b)->name);
 }
 
-GPtrArray *hg_census_tables(const HgCensus *census)
+GPtrArray *hg_census_take(const GPtrArray *files, const HgCensusOptions *options, GError **error)
 {
-    GPtrArray *tables = g_ptr_array_copy(census->tables, NULL, NULL);
+    g_autoptr(GPtrArray) ends = g_ptr_array_new_with_free_func(free_end);
+    g_autoptr(GHashTable) ends_by_name =
+        g_hash_table_new_full(hg_name_hash, hg_name_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
+    g_autoptr(GPtrArray) tables = g_ptr_array_new_with_free_func(free_table);
+    g_autoptr(GHashTable) index = g_hash_table_new(hg_name_hash, hg_name_equal);
+    Census census = {options, ends, ends_by_name, index, tables};
 
-    g_ptr_array_set_free_func(tables, NULL);
+    /* A table that one guard saw being read, another may have renamed. */
+    for (guint i = 0; i < files->len; i++) {
+        if (!hg_usage_file_visit(files->pdata[i], true, read_end, &census, error))
+            return NULL;
+    }
+    follow_ends(&census);
+    for (guint i = 0; i < files->len; i++) {
+        if (!hg_usage_file_visit(files->pdata[i], false, read_use, &census, error))
+            return NULL;
+    }
+    for (guint i = 0; i < options->existing->len; i++)
+        find_table(&census, options->existing->pdata[i])->exists = true;
     g_ptr_array_sort(tables, by_name);
-    return tables;
+    return g_steal_pointer(&tables);
 }

@@ -2,53 +2,19 @@
 
 #include "base/text.h"
 #include "cli/value.h"
-#include "thrift/hive/check.h"
 #include "thrift/hive/reply.h"
 #include "thrift/writer.h"
 
 #define TABLES_IN_A_CALL 100
 
-struct HgInventory {
-    char *server; /* HOST:PORT */
-    HgDialOptions options;
-    HgDialect dialect;
-    HgClient *client;
-    bool has_catalogs;
-    GPtrArray *names;
-};
-
-void hg_inventory_free(HgInventory *inventory)
-{
-    g_clear_pointer(&inventory->client, hg_client_free);
-    g_ptr_array_unref(inventory->names);
-    g_free(inventory->server);
-    g_free(inventory);
-}
-
-/* Takes `message` over. Returns the reply, which may be an exception, or NULL. */
-static const HgMessage *call(const HgInventory *inventory, GBytes *message, GError **error)
-{
-    hg_client_call(inventory->client, inventory->dialect.envelope, hg_slice_of_bytes(message));
-    g_bytes_unref(message);
-    return hg_client_wait(inventory->client, error) ? hg_client_reply(inventory->client) : NULL;
-}
-
 /* With one argument, or none if that is NULL. */
-static const HgMessage *ask(const HgInventory *inventory, const char *method, const char *argument,
-                            GError **error)
+static const HgMessage *ask(const HgRemote *remote, const char *method, const char *argument, GError **error)
 {
-    HgWriter writer =
-        hg_writer_new_message(inventory->dialect.protocol, HG_MESSAGE_CALL, hg_slice_of(method), 0);
+    HgWriter writer = hg_remote_begin_call(remote, method);
 
-    hg_write_struct(&writer);
-    if (argument)
-        hg_write_string_field(&writer, 1, hg_slice_of(argument));
-    if (g_str_equal(method, "set_ugi")) {
-        hg_write_field(&writer, 2, HG_TYPE_LIST);
-        hg_write_list(&writer, HG_TYPE_STRING, 0);
-    }
+    hg_write_string_field(&writer, 1, hg_slice_of(argument));
     hg_write_end(&writer);
-    return call(inventory, hg_writer_finish(&writer), error);
+    return hg_remote_call(remote, hg_writer_finish(&writer), error);
 }
 
 /* The names that a reply returns, bare or in a struct. */
@@ -75,16 +41,16 @@ static GStrv read_names(const HgMessage *reply, GError **error)
 }
 
 /* `catalog` is NULL for a server that has none. */
-static bool list_catalog(HgInventory *inventory, const char *catalog, GError **error)
+static bool list_catalog(const HgRemote *remote, const char *catalog, GPtrArray *names, GError **error)
 {
     g_autofree char *prefix = catalog ? g_strdup_printf("@%s#", catalog) : g_strdup("");
-    g_auto(GStrv) databases = read_names(catalog ? ask(inventory, "get_databases", prefix, error)
-                                                 : ask(inventory, "get_all_databases", NULL, error),
+    g_auto(GStrv) databases = read_names(catalog ? ask(remote, "get_databases", prefix, error)
+                                                 : ask(remote, "get_all_databases", NULL, error),
                                          error);
 
     for (char **database = databases; database && *database; database++) {
         g_autofree char *argument = g_strconcat(prefix, *database, NULL);
-        const HgMessage *reply = ask(inventory, "get_all_tables", argument, error);
+        const HgMessage *reply = ask(remote, "get_all_tables", argument, error);
         if (!reply)
             return false;
         /* It may have just been dropped, or be forbidden, or stand for a remote system. */
@@ -93,77 +59,51 @@ static bool list_catalog(HgInventory *inventory, const char *catalog, GError **e
         if (refusal)
             g_warning("the database %s is left out: %s", *database, refusal->message);
         for (char **table = tables; table && *table; table++)
-            g_ptr_array_add(inventory->names,
+            g_ptr_array_add(names,
                             hg_name_new(hg_slice_of(catalog), hg_slice_of(*database), hg_slice_of(*table)));
     }
     return databases != NULL;
 }
 
-static bool list_all(HgInventory *inventory, GError **error)
+static bool list_all(const HgRemote *remote, GPtrArray *names, bool *has_catalogs, GError **error)
 {
-    /* A server that takes no such call acts as itself. */
-    if (!ask(inventory, "set_ugi", g_get_user_name(), error))
-        return false;
-    const HgMessage *reply = ask(inventory, "get_catalogs", NULL, error);
-    if (reply && hg_reply_is_unknown_method(reply))
-        return list_catalog(inventory, NULL, error);
-    inventory->has_catalogs = true;
+    const HgMessage *reply =
+        hg_remote_introduce(remote, error) ? ask(remote, "get_catalogs", NULL, error) : NULL;
+
+    *has_catalogs = !reply || !hg_reply_is_unknown_method(reply);
+    if (!*has_catalogs)
+        return list_catalog(remote, NULL, names, error);
     g_auto(GStrv) catalogs = read_names(reply, error);
     for (char **catalog = catalogs; catalog && *catalog; catalog++) {
-        if (!list_catalog(inventory, *catalog, error))
+        if (!list_catalog(remote, *catalog, names, error))
             return false;
     }
     return catalogs != NULL;
 }
 
-HgInventory *hg_inventory_take(const HgRemote *remote, GError **error)
+bool hg_inventory_take(HgRemote *remote, GPtrArray *names, bool *has_catalogs, GError **error)
 {
-    g_autoptr(HgInventory) inventory = g_new0(HgInventory, 1);
     const GArray *upstreams = remote->config->upstreams;
+    bool connected = false;
 
-    inventory->names = g_ptr_array_new_with_free_func((GDestroyNotify)hg_name_unref);
-    for (guint i = 0; i < upstreams->len && !inventory->client; i++) {
-        const HgEndpoint *endpoint = &g_array_index(upstreams, HgEndpoint, i);
-        g_autoptr(HgHost) host = hg_host_new(endpoint->host, endpoint->port);
+    for (guint i = 0; i < upstreams->len && !connected; i++) {
         g_clear_error(error);
-        g_free(inventory->server);
-        inventory->server = hg_endpoint_text(endpoint);
-        if (hg_remote_probe(remote, host, &inventory->options, &inventory->dialect, error))
-            inventory->client = hg_client_new_blocking(
-                host, &inventory->options,
-                (HgClientLimits){.timeout = remote->timeout, .max_reply = remote->config->max_message});
+        connected = hg_remote_connect(remote, &g_array_index(upstreams, HgEndpoint, i), error);
     }
-    if (inventory->client && list_all(inventory, error))
-        return g_steal_pointer(&inventory);
-    g_prefix_error(error, "cannot list the tables of %s: ", inventory->server);
-    return NULL;
-}
-
-const GPtrArray *hg_inventory_names(const HgInventory *inventory)
-{
-    return inventory->names;
-}
-
-bool hg_inventory_has_catalogs(const HgInventory *inventory)
-{
-    return inventory->has_catalogs;
+    if (connected && list_all(remote, names, has_catalogs, error))
+        return true;
+    g_prefix_error(error, "cannot list the tables of %s: ", remote->address);
+    return false;
 }
 
 /* The tables are in one database. */
-static bool date_some(const HgInventory *inventory, HgCensusTable **tables, size_t count, GError **error)
+static bool date_some(const HgRemote *remote, HgCensusTable **tables, size_t count, GError **error)
 {
-    const HgHeader header = {.protocol = inventory->dialect.protocol};
-    const HgName *first = tables[0]->name;
-    g_autoptr(HgName) database =
-        hg_name_new(inventory->has_catalogs ? first->catalog : HG_NO_SLICE, first->database, HG_NO_SLICE);
     HgSlice names[TABLES_IN_A_CALL];
 
     for (size_t i = 0; i < count; i++)
         names[i] = tables[i]->name->table;
-    const HgMessage *reply =
-        call(inventory, hg_check_tables_call(&header, database, names, count, HG_CHECK_REQUEST), error);
-    if (reply && hg_reply_is_unknown_method(reply))
-        reply = call(inventory, hg_check_tables_call(&header, database, names, count, HG_CHECK_FLAT), error);
+    const HgMessage *reply = hg_remote_read_tables(remote, tables[0]->name, names, count, error);
     g_autoptr(GPtrArray) found = reply ? hg_reply_read_tables(reply) : NULL;
     for (guint i = 0; found && i < found->len; i++) {
         const HgTable *table = found->pdata[i];
@@ -175,7 +115,7 @@ static bool date_some(const HgInventory *inventory, HgCensusTable **tables, size
     return reply != NULL;
 }
 
-bool hg_inventory_date(HgInventory *inventory, const GPtrArray *tables, GError **error)
+bool hg_inventory_date(const HgRemote *remote, const GPtrArray *tables, GError **error)
 {
     for (guint next = 0; next < tables->len;) {
         const HgName *first = ((const HgCensusTable *)tables->pdata[next])->name;
@@ -189,8 +129,8 @@ bool hg_inventory_date(HgInventory *inventory, const GPtrArray *tables, GError *
             if (!table->created)
                 some[count++] = table;
         }
-        if (count && !date_some(inventory, some, count, error)) {
-            g_prefix_error(error, "cannot read the tables of %s: ", inventory->server);
+        if (count && !date_some(remote, some, count, error)) {
+            g_prefix_error(error, "cannot read the tables of %s: ", remote->address);
             return false;
         }
     }

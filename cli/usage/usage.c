@@ -11,7 +11,7 @@
 /* A store's folder lies in state-dir, or by default in a folder for its host. */
 #define SEARCH_DEPTH 2
 
-/* For a running guard's next counts. */
+/* For a running guard's next counts. One that has stored nothing for so long is not waited for. */
 #define PATIENCE (2 * HG_USAGE_INTERVAL)
 #define POLL_INTERVAL (50 * G_TIME_SPAN_MILLISECOND)
 
@@ -152,55 +152,45 @@ static bool parse(Request *request, int argc, char **argv, GError **error)
     return find_all_stores(directories, request->folders, error);
 }
 
-static bool blame_store(const char *folder, GError **error)
+/* Whether the store's guard seems to run, and has yet to store its counts up to `now`. */
+static bool is_due(const HgUsageFile *file, int64_t now)
 {
-    g_autofree char *shown = hg_printable(folder);
+    const HgPeriod *last = NULL;
 
-    g_prefix_error(error, "cannot read the store in %s: ", shown);
-    return false;
-}
-
-/* A read of a second ago must count, so this waits for a running guard's next batch. */
-static HgUsageFile *open_store(const char *folder, HgCoverage *coverage, int64_t deadline, GError **error)
-{
-    for (;; g_usleep(POLL_INTERVAL)) {
-        g_autoptr(HgUsageFile) file = hg_usage_file_open(folder, error);
-        g_autoptr(GArray) periods = file ? hg_usage_file_periods(file, error) : NULL;
-        if (!periods)
-            return NULL;
-        if (!hg_coverage_is_due(coverage, periods) || g_get_monotonic_time() >= deadline) {
-            hg_coverage_add(coverage, folder, periods);
-            return g_steal_pointer(&file);
-        }
+    for (guint i = 0; i < file->periods->len; i++) {
+        const HgPeriod *period = &g_array_index(file->periods, HgPeriod, i);
+        if (period->kind <= HG_PERIOD_STOPPED && (!last || period->ended >= last->ended))
+            last = period;
     }
+    return !last || (last->kind != HG_PERIOD_STOPPED && last->ended < now && last->ended > now - PATIENCE);
 }
 
-/* The stores are closed before anything is printed: while one is open, its guard's write-ahead log grows. */
-static bool read_stores(const GPtrArray *folders, HgCensus *census, HgCoverage *coverage, GError **error)
+/* A read of a second ago must count, so this waits for each running guard's next batch. */
+static GPtrArray *open_stores(const GPtrArray *folders, int64_t now, GError **error)
 {
     g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func((GDestroyNotify)hg_usage_file_close);
     int64_t deadline = g_get_monotonic_time() + PATIENCE;
 
-    for (guint i = 0; i < folders->len; i++) {
-        g_ptr_array_add(files, open_store(folders->pdata[i], coverage, deadline, error));
-        if (!files->pdata[i] || !hg_census_read_ends(census, files->pdata[i], error))
-            return blame_store(folders->pdata[i], error);
+    while (files->len < folders->len) {
+        g_autoptr(HgUsageFile) file = hg_usage_file_open(folders->pdata[files->len], error);
+        if (!file)
+            return NULL;
+        if (is_due(file, now) && g_get_monotonic_time() < deadline)
+            g_usleep(POLL_INTERVAL);
+        else
+            g_ptr_array_add(files, g_steal_pointer(&file));
     }
-    for (guint i = 0; i < folders->len; i++) {
-        if (!hg_census_read_uses(census, files->pdata[i], error))
-            return blame_store(folders->pdata[i], error);
-    }
-    return true;
+    return g_steal_pointer(&files);
 }
 
 static void warn_of_tables(HgPreface *preface, guint count, const char *text)
 {
     if (count)
-        g_ptr_array_add(preface->warnings, g_strdup_printf("%u table%s %s", count, hg_plural(count), text));
+        hg_preface_add(preface->warnings, "%u table%s %s", count, hg_plural(count), text);
 }
 
-/* Keeps the tables that nobody has read since `cutoff`. */
-static bool keep_unread(GPtrArray *tables, int64_t cutoff, HgInventory *inventory, HgPreface *preface,
+/* Keeps the tables that nobody has read since `cutoff`. `server` is NULL if none was asked. */
+static bool keep_unread(GPtrArray *tables, int64_t cutoff, const HgRemote *server, HgPreface *preface,
                         GError **error)
 {
     guint kept = 0;
@@ -211,18 +201,20 @@ static bool keep_unread(GPtrArray *tables, int64_t cutoff, HgInventory *inventor
     for (guint i = 0; i < tables->len; i++) {
         HgCensusTable *table = tables->pdata[i];
         bool was_read = table->last_read && table->last_read >= cutoff;
-        bool is_gone = inventory && !table->exists;
+        bool is_gone = server && !table->exists;
         gone += was_read && is_gone;
-        if (!was_read && !is_gone)
+        if (!was_read && !is_gone) {
+            tables->pdata[i] = tables->pdata[kept];
             tables->pdata[kept++] = table;
+        }
     }
     g_ptr_array_set_size(tables, (int)kept);
-    if (inventory && !hg_inventory_date(inventory, tables, error))
+    if (server && !hg_inventory_date(server, tables, error))
         return false;
     for (guint i = 0; i < tables->len; i++) {
         int64_t created = ((const HgCensusTable *)tables->pdata[i])->created;
         young += created && created > cutoff;
-        undated += inventory && !created;
+        undated += server && !created;
     }
     warn_of_tables(preface, young, "in this list did not exist yet at the start of --unread-for.");
     warn_of_tables(preface, undated,
@@ -231,50 +223,45 @@ static bool keep_unread(GPtrArray *tables, int64_t cutoff, HgInventory *inventor
         preface, gone,
         "that somebody read cannot be found in the metastore. One that was renamed round the guard "
         "is in this list, under its new name.");
-    g_ptr_array_add(preface->notes,
-                    g_strdup("Reads from an engine's cache, or straight from a table's files, "
-                             "are not seen."));
+    hg_preface_add(preface->notes,
+                   "Reads from an engine's cache, or straight from a table's files, are not seen.");
     return true;
 }
 
-static bool report(const Request *request, HgPreface *preface, GError **error)
+static bool report(Request *request, GError **error)
 {
-    g_autoptr(HgInventory) inventory = NULL;
-    if (request->remote.config->upstreams->len && !(inventory = hg_inventory_take(&request->remote, error)))
+    HgRemote *server = request->remote.config->upstreams->len ? &request->remote : NULL;
+    g_autoptr(GPtrArray) existing = g_ptr_array_new_with_free_func((GDestroyNotify)hg_name_unref);
+    bool has_catalogs = true;
+    if (server && !hg_inventory_take(server, existing, &has_catalogs, error))
         return false;
 
     int64_t now = g_get_real_time();
-    g_autoptr(HgCoverage) coverage = hg_coverage_new(now);
-    g_autoptr(HgCensus) census =
-        hg_census_new(&(HgCensusOptions){request->ignored_users, request->ignored_sources,
-                                         inventory && !hg_inventory_has_catalogs(inventory)});
-    if (!read_stores(request->folders, census, coverage, error))
+    HgCensusOptions options = {request->ignored_users, request->ignored_sources, existing, !has_catalogs};
+    g_autoptr(GPtrArray) files = open_stores(request->folders, now, error);
+    g_autoptr(GPtrArray) tables = files ? hg_census_take(files, &options, error) : NULL;
+    if (!tables)
         return false;
-    const GPtrArray *names = inventory ? hg_inventory_names(inventory) : NULL;
-    for (guint i = 0; names && i < names->len; i++)
-        hg_census_table(census, names->pdata[i])->exists = true;
+    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
+    HgPreface preface = {notes, warnings};
+    int64_t since = hg_coverage_explain(files, now, request->unread_for, &preface);
+    /* What follows can take long, and while a store is open, its guard's write-ahead log grows. */
+    g_clear_pointer(&files, g_ptr_array_unref);
 
-    g_autoptr(GPtrArray) tables = hg_census_tables(census);
-    hg_coverage_explain(coverage, request->unread_for, preface);
-    if (!inventory)
-        g_ptr_array_add(preface->notes,
-                        g_strdup("Tables that nobody has used at all are listed only with --upstream."));
-    if (request->unread_for >= 0 &&
-        !keep_unread(tables, now - request->unread_for, inventory, preface, error))
+    if (!server)
+        hg_preface_add(notes, "Tables that nobody has used at all are listed only with --upstream.");
+    if (request->unread_for >= 0 && !keep_unread(tables, now - request->unread_for, server, &preface, error))
         return false;
-    hg_usage_print(request->format, preface, tables, hg_coverage_since(coverage));
+    hg_usage_print(request->format, &preface, tables, since);
     return true;
 }
 
 static HgExit run(int argc, char **argv, GError **error)
 {
     g_auto(Request) request = {g_ptr_array_new_with_free_func(g_free), .unread_for = -1};
-    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
 
-    return parse(&request, argc, argv, error) && report(&request, &(HgPreface){notes, warnings}, error)
-               ? HG_EXIT_OK
-               : HG_EXIT_TROUBLE;
+    return parse(&request, argc, argv, error) && report(&request, error) ? HG_EXIT_OK : HG_EXIT_TROUBLE;
 }
 
 const HgCommand hg_usage_command = {
