@@ -104,16 +104,6 @@ static void call_ended(const HgMessage *call, const HgMessage *reply, void *data
         hg_resend(replay->setup.resend, &connection->resending, &captured, &replay->resend_failure);
 }
 
-static void observe(Connection *connection)
-{
-    Replay *replay = connection->replay;
-    HgWitness witness = {call_arrived, replay->setup.resend ? call_ended : NULL, connection};
-    HgWire *wire = connection->wire ? g_steal_pointer(&connection->wire) : hg_wire_new(&replay->setup.budget);
-    connection->observer = hg_observer_adopt(replay->engine, wire, caller_of(connection), &witness);
-    hg_observer_set_user(connection->observer, connection->user);
-    connection->state = OBSERVING;
-}
-
 /* Changes the state, and ends the observer if there is one. */
 static void leave(Connection *connection, State next)
 {
@@ -131,18 +121,19 @@ static void leave(Connection *connection, State next)
     }
 }
 
-static void note_problem(Connection *connection, bool encrypted, const char *cause)
+static void lose_track(Connection *connection, bool encrypted, const char *cause, State next)
 {
-    if (connection->problem)
-        return;
-    char client[HG_ADDRESS_TEXT_MAX];
-    char server[HG_ADDRESS_TEXT_MAX];
-    int side = server_side(connection);
-    connection->problem =
-        g_strdup_printf("from %s to %s, %s", hg_address_text(&connection->peers.ends[!side], client),
-                        hg_address_text(&connection->peers.ends[side], server), cause);
-    connection->traffic.encrypted = encrypted;
-    connection->traffic.unreadable = !encrypted;
+    if (!connection->problem) {
+        char client[HG_ADDRESS_TEXT_MAX];
+        char server[HG_ADDRESS_TEXT_MAX];
+        int side = server_side(connection);
+        connection->problem =
+            g_strdup_printf("from %s to %s, %s", hg_address_text(&connection->peers.ends[!side], client),
+                            hg_address_text(&connection->peers.ends[side], server), cause);
+        connection->traffic.encrypted = encrypted;
+        connection->traffic.unreadable = !encrypted;
+    }
+    leave(connection, next);
 }
 
 static void feed(Connection *connection, int side, HgSlice bytes)
@@ -151,9 +142,21 @@ static void feed(Connection *connection, int side, HgSlice bytes)
     if (hg_observer_feed(connection->observer, direction, bytes))
         return;
     bool opaque = hg_observer_is_opaque(connection->observer);
-    note_problem(connection, opaque, hg_observer_problem(connection->observer));
     bool is_foreign = connection->peers.from_start && connection->traffic.calls == 0;
-    leave(connection, opaque || is_foreign ? IGNORING : SEARCHING);
+    lose_track(connection, opaque, hg_observer_problem(connection->observer),
+               opaque || is_foreign ? IGNORING : SEARCHING);
+}
+
+/* Starts an observer, at these bytes. */
+static void observe(Connection *connection, int side, HgSlice bytes)
+{
+    Replay *replay = connection->replay;
+    HgWitness witness = {call_arrived, replay->setup.resend ? call_ended : NULL, connection};
+    HgWire *wire = connection->wire ? g_steal_pointer(&connection->wire) : hg_wire_new(&replay->setup.budget);
+    connection->observer = hg_observer_adopt(replay->engine, wire, caller_of(connection), &witness);
+    hg_observer_set_user(connection->observer, connection->user);
+    connection->state = OBSERVING;
+    feed(connection, side, bytes);
 }
 
 static HgSlice append_to_start(Connection *connection, HgSlice bytes)
@@ -167,8 +170,7 @@ static HgSlice append_to_start(Connection *connection, HgSlice bytes)
 static void read_opening(Connection *connection, int side, HgSlice bytes)
 {
     if (side != connection->peers.client) {
-        observe(connection);
-        feed(connection, side, bytes);
+        observe(connection, side, bytes);
         return;
     }
     HgSlice start = append_to_start(connection, bytes);
@@ -177,8 +179,7 @@ static void read_opening(Connection *connection, int side, HgSlice bytes)
     if (result == HG_PROXY_HEADER_PARTIAL)
         return;
     if (result == HG_PROXY_HEADER_BAD) {
-        note_problem(connection, false, header.problem);
-        leave(connection, IGNORING);
+        lose_track(connection, false, header.problem, IGNORING);
         return;
     }
     if (result == HG_PROXY_HEADER_FOUND) {
@@ -188,8 +189,7 @@ static void read_opening(Connection *connection, int side, HgSlice bytes)
         start = hg_slice_after(start, header.size);
     }
     G_GNUC_UNUSED g_autoptr(GByteArray) owner = g_steal_pointer(&connection->start);
-    observe(connection);
-    feed(connection, side, start);
+    observe(connection, side, start);
 }
 
 /* Empties the ledger, because the capture may lack a write. Calls that were judged against the tables as they
@@ -216,8 +216,7 @@ static bool try_to_resume(Connection *connection, int side, HgSlice bytes)
         return false;
     connection->peers.client = side;
     settle_hidden_write(connection);
-    observe(connection);
-    feed(connection, side, bytes);
+    observe(connection, side, bytes);
     return true;
 }
 
@@ -241,8 +240,7 @@ static void search(Connection *connection, int side, HgSlice bytes)
         append_to_start(connection, bytes);
     bool is_first = connection->traffic.calls == 0 && connection->traffic.skipped_bytes == 0;
     if (is_first && bytes.len > FRAME_LENGTH_SIZE && hg_slice_has_prefix(bytes, TLS_DATA_RECORD)) {
-        note_problem(connection, true, "the client speaks TLS");
-        leave(connection, IGNORING);
+        lose_track(connection, true, "the client speaks TLS", IGNORING);
         return;
     }
     connection->traffic.skipped_bytes += bytes.len;
@@ -330,12 +328,12 @@ static void take_note(void *data, HgSlice text)
     if (connection->observer && note.verdict != HG_VERDICT_PASS)
         hg_observer_set_enforced(connection->observer, note.verdict);
 
-    if (note.unreadable) {
-        note_problem(connection, note.opaque,
-                     note.opaque ? "the guard could not decrypt it either, and stored none of it"
-                                 : "the guard could not parse it either, and stored it only that far");
-        leave(connection, IGNORING);
-    }
+    if (note.opaque && note.unreadable)
+        lose_track(connection, true, "the guard could not decrypt it either, and stored none of it",
+                   IGNORING);
+    else if (note.unreadable)
+        lose_track(connection, false, "the guard could not parse it either, and stored it only that far",
+                   IGNORING);
 }
 
 static void take_hang_up(void *data, int side)

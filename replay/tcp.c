@@ -445,12 +445,6 @@ static void absorb(HgTcp *tcp, Connection *original, Connection *copy, bool swap
     g_rc_box_release(copy);
 }
 
-/* Of two connections that are one, whether `one` goes on. */
-static bool is_original(const Connection *one, const Connection *other)
-{
-    return one->opened != other->opened ? one->opened : one->first_time <= other->first_time;
-}
-
 /* Returns NULL for a segment that neither belongs to a connection nor can begin one. */
 static Connection *find_connection(HgTcp *tcp, const HgSegment *segment, int *side)
 {
@@ -466,22 +460,14 @@ static Connection *find_connection(HgTcp *tcp, const HgSegment *segment, int *si
     Connection *twin = hg_views_note(tcp->views, view, segment, &twin_side);
     if (!twin)
         return connection;
-    if (is_original(twin, connection))
+    /* The one that has had events goes on, or else the earlier. */
+    if (twin->opened != connection->opened ? twin->opened : twin->first_time <= connection->first_time)
         absorb(tcp, twin, connection, twin_side != *side);
     else
         absorb(tcp, connection, twin, twin_side != *side);
     /* Closing the copy can have pushed a closed original out of memory, and this view with it. */
     view = hg_views_find(tcp->views, segment, side);
     return view ? view->connection : NULL;
-}
-
-/* A client repeats its SYN only until it is answered, so one that follows its data is a copy. */
-static void note_lag(HgTcp *tcp, const Connection *connection, int side, const HgSegment *segment)
-{
-    const Stream *stream = &connection->streams[side];
-    if ((segment->flags & (HG_TCP_SYN | HG_TCP_ACK)) == HG_TCP_SYN && stream->first != 0 &&
-        stream->highest > stream->first)
-        tcp->repeats.lag = MAX(tcp->repeats.lag, segment->time - connection->first_time);
 }
 
 static void set_first(HgTcp *tcp, Stream *stream, int64_t position)
@@ -528,11 +514,16 @@ void hg_tcp_add(HgTcp *tcp, const HgSegment *segment)
     if (!(segment->flags & HG_TCP_RST))
         offer_address(tcp, connection, side, &segment->source,
                       (Nearness){segment->hop_limit, ++tcp->segments});
-    note_lag(tcp, connection, side, segment);
+    /* A client repeats its SYN only until it is answered, so one that follows its data is a copy. */
+    const Stream *stream = &connection->streams[side];
+    if ((segment->flags & (HG_TCP_SYN | HG_TCP_ACK)) == HG_TCP_SYN && stream->first != 0 &&
+        stream->highest > stream->first)
+        tcp->repeats.lag = MAX(tcp->repeats.lag, segment->time - connection->first_time);
     /* It counts as repeated until it is delivered. */
     tcp->repeats.segments += has_content(segment) && segment->kind != HG_SEGMENT_NOTE;
     if (connection->closed)
         return;
+
     Piece *piece = g_malloc(sizeof(Piece) + segment->payload.len);
     *piece = (Piece){
         .connection = g_rc_box_acquire(connection),
