@@ -55,7 +55,6 @@ GStrv hg_remote_parse(HgRemote *remote, const HgCommand *command, const GOptionE
     remote->tls = remote->config ? hg_tls_load(&remote->config->tls, error) : NULL;
     if (!remote->tls)
         return NULL;
-    remote->timeout = remote->limits.timeout;
     remote->limits.max_reply = remote->config->max_message;
     /* OpenSSL writes to its socket without MSG_NOSIGNAL. */
     (void)signal(SIGPIPE, SIG_IGN);
@@ -63,10 +62,12 @@ GStrv hg_remote_parse(HgRemote *remote, const HgCommand *command, const GOptionE
 }
 
 /* TLS is tried last: a plain server would read the start of a handshake as a length of 369 MB. */
-bool hg_remote_probe(const HgRemote *remote, HgHost *host, HgDialOptions *options, HgDialect *dialect,
-                     GError **error)
+static bool probe(HgRemote *remote, HgHost *host, GError **error)
 {
-    *options = (HgDialOptions){.timeout = remote->timeout,
+    HgDialOptions *options = &remote->options;
+    HgDialect *dialect = &remote->dialect;
+
+    *options = (HgDialOptions){.timeout = remote->limits.timeout,
                                .timeout_name = "--timeout",
                                .keepalive = remote->config->keepalive,
                                .principal = remote->principal};
@@ -96,7 +97,7 @@ bool hg_remote_connect(HgRemote *remote, const HgEndpoint *endpoint, GError **er
     g_clear_pointer(&remote->client, hg_client_free);
     g_free(remote->address);
     remote->address = hg_endpoint_text(endpoint);
-    if (hg_remote_probe(remote, host, &remote->options, &remote->dialect, error))
+    if (probe(remote, host, error))
         remote->client = hg_client_new_blocking(host, &remote->options, remote->limits);
     return remote->client != NULL;
 }

@@ -12,7 +12,6 @@ typedef struct {
     HgTls *tls;
     char *principal;
     HgClientLimits limits;
-    int64_t timeout;
 
     /* Of the last attempt to connect. */
     char *address;         /* HOST:PORT */
@@ -46,7 +45,3 @@ bool hg_remote_introduce(const HgRemote *remote, GError **error);
 /* Calls for tables in the database of `name` as they are stored, in the form that the server has. */
 const HgMessage *hg_remote_read_tables(const HgRemote *remote, const HgName *name, const HgSlice *tables,
                                        size_t count, GError **error);
-
-/* Only finds out what `host` speaks, and fills in `options` for it. */
-bool hg_remote_probe(const HgRemote *remote, HgHost *host, HgDialOptions *options, HgDialect *dialect,
-                     GError **error);
