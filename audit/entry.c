@@ -1,6 +1,138 @@
+/* The line is scanned in place. Jansson builds a tree first, which makes reading a log ten times slower. */
 #include "audit/entry.h"
 
-#include "audit/scan.h"
+typedef struct {
+    const char *at;
+    const char *end;
+    char *spare; /* for strings with escapes; NULL if the line has none */
+    bool bad;    /* from then on, all containers end and all values are absent */
+} Scan;
+
+static HgSlice fail(Scan *scan)
+{
+    scan->bad = true;
+    scan->at = scan->end;
+    return HG_NO_SLICE;
+}
+
+/* The next character that is no space, or NUL at the end. */
+static char peek(Scan *scan)
+{
+    while (scan->at < scan->end && (uint8_t)*scan->at <= ' ')
+        scan->at++;
+    return (char)(scan->at < scan->end ? *scan->at : 0);
+}
+
+static bool take(Scan *scan, char wanted)
+{
+    bool found = peek(scan) == wanted;
+    scan->at += found;
+    return found;
+}
+
+/* Reads a \uXXXX, or returns a negative number. */
+static int read_unit(const char *at, const char *end)
+{
+    int unit = end - at >= 6 && at[0] == '\\' && at[1] == 'u' ? 0 : -1;
+    for (int i = 2; i < 6 && unit >= 0; i++)
+        unit = g_ascii_isxdigit(at[i]) ? unit * 16 + g_ascii_xdigit_value(at[i]) : -1;
+    return unit;
+}
+
+static bool unescape(Scan *scan)
+{
+    static const char letters[] = "\"\\/bfnrt";
+    const char *letter = scan->end - scan->at > 1 ? memchr(letters, scan->at[1], sizeof letters - 1) : NULL;
+    if (letter) {
+        *scan->spare++ = "\"\\/\b\f\n\r\t"[letter - letters];
+        scan->at += 2;
+        return true;
+    }
+    int code = read_unit(scan->at, scan->end);
+    if (code < 0)
+        return false;
+    scan->at += 6;
+    int low = code >> 10 == 0xd800 >> 10 ? read_unit(scan->at, scan->end) : -1;
+    if (low >= 0xdc00 && low <= 0xdfff) {
+        code = 0x10000 + ((code & 0x3ff) << 10) + (low & 0x3ff);
+        scan->at += 6;
+    }
+    scan->spare +=
+        g_unichar_to_utf8(g_unichar_validate((gunichar)code) ? (gunichar)code : 0xfffd, scan->spare);
+    return true;
+}
+
+/* From after its opening quote. */
+static HgSlice read_string(Scan *scan)
+{
+    const char *start = scan->at;
+    const char *quote = memchr(start, '"', (size_t)(scan->end - start));
+    if (!quote)
+        return fail(scan);
+    if (!scan->spare || !memchr(start, '\\', (size_t)(quote - start))) {
+        scan->at = quote + 1;
+        return (HgSlice){start, (size_t)(quote - start)};
+    }
+    for (start = scan->spare; scan->at < scan->end && *scan->at != '"';) {
+        if (*scan->at != '\\')
+            *scan->spare++ = *scan->at++;
+        else if (!unescape(scan))
+            return fail(scan);
+    }
+    return take(scan, '"') ? (HgSlice){start, (size_t)(scan->spare - start)} : fail(scan);
+}
+
+static HgSlice skip_container(Scan *scan)
+{
+    size_t depth = 0;
+    do {
+        char next = peek(scan);
+        if (!next)
+            return fail(scan);
+        scan->at++;
+        if (next == '"')
+            read_string(scan);
+        depth += next == '{' || next == '[';
+        depth -= next == '}' || next == ']';
+    } while (depth);
+    return HG_NO_SLICE;
+}
+
+/* A string's content, or a number or truth value as written. Anything else is absent. */
+static HgSlice read_value(Scan *scan)
+{
+    if (take(scan, '"'))
+        return read_string(scan);
+    if (peek(scan) == '{' || peek(scan) == '[')
+        return skip_container(scan);
+    const char *start = scan->at;
+    while (scan->at < scan->end &&
+           (g_ascii_isalnum(*scan->at) || *scan->at == '-' || *scan->at == '+' || *scan->at == '.'))
+        scan->at++;
+    HgSlice word = {start, (size_t)(scan->at - start)};
+    if (!word.len)
+        return fail(scan);
+    return hg_slice_equal(word, HG_LITERAL("null")) ? HG_NO_SLICE : word;
+}
+
+/* Goes to the first item of the next value, if that has these brackets and any items. Else skips it. */
+static bool enter(Scan *scan, const char *brackets)
+{
+    if (take(scan, brackets[0]))
+        return !take(scan, brackets[1]);
+    read_value(scan);
+    return false;
+}
+
+/* Goes to the container's next item, or else leaves it. */
+static bool advance(Scan *scan, char closing)
+{
+    if (take(scan, ','))
+        return true;
+    if (!take(scan, closing))
+        fail(scan);
+    return false;
+}
 
 /* The members of a record, a suspect or a lost snapshot, as text. A list is kept as the place where it is. */
 typedef struct {
@@ -12,7 +144,7 @@ typedef struct {
 } Members;
 
 // clang-format off
-#define OPENING(name) {",\"" #name "\":", sizeof #name + 3}
+#define OPENING(name) {"\"" #name "\":", sizeof #name + 2}
 #define OWN(name) {OPENING(name), offsetof(Members, name), false}
 #define LIST(name) {OPENING(name), offsetof(Members, name), true}
 #define RECORD(name) {OPENING(name), offsetof(Members, record.name), false}
@@ -58,37 +190,39 @@ static const struct {
     OWN(location),
 };
 
-/* The row of `key`, or the number of rows. */
-static size_t find_row(HgSlice key, size_t likely)
+/* Reads a key and its colon. Returns its row, or the number of rows. */
+static size_t read_key(Scan *scan, size_t likely)
 {
+    HgSlice expected = keys[likely % G_N_ELEMENTS(keys)].opening;
+    if ((size_t)(scan->end - scan->at) >= expected.len &&
+        memcmp(scan->at, expected.data, expected.len) == 0) {
+        scan->at += expected.len;
+        return likely % G_N_ELEMENTS(keys);
+    }
+    HgSlice key = take(scan, '"') ? read_string(scan) : fail(scan);
+    if (!take(scan, ':'))
+        fail(scan);
     for (size_t tried = 0; tried < G_N_ELEMENTS(keys); tried++) {
         size_t row = (likely + tried) % G_N_ELEMENTS(keys);
-        if (hg_slice_equal(key, (HgSlice){keys[row].opening.data + 2, keys[row].opening.len - 4}))
+        if (hg_slice_equal(key, (HgSlice){keys[row].opening.data + 1, keys[row].opening.len - 3}))
             return row;
     }
     return G_N_ELEMENTS(keys);
 }
 
-static void read_object(HgJsonScan *scan, Members *members)
+static void read_object(Scan *scan, Members *members)
 {
     *members = (Members){0};
-    if (!hg_scan_enter(scan, '{'))
-        return;
-    for (size_t row = 0;; row++) {
-        if (row >= G_N_ELEMENTS(keys) || !hg_scan_expected_member(scan, keys[row].opening)) {
-            HgSlice key;
-            if (!hg_scan_member(scan, &key))
-                return;
-            row = find_row(key, row);
-        }
-        char *spare = scan->spare;
-        const char *start = scan->at;
-        HgSlice value = hg_scan_text(scan);
+    size_t row = 0;
+    for (bool more = enter(scan, "{}"); more; more = advance(scan, '}'), row++) {
+        row = read_key(scan, row);
+        const Scan before = *scan;
+        HgSlice value = read_value(scan);
         if (row == G_N_ELEMENTS(keys))
             continue;
         if (keys[row].is_list) {
-            value = (HgSlice){start, (size_t)(scan->at - start)};
-            scan->spare = spare; /* its strings will be read again */
+            value = (HgSlice){before.at, (size_t)(scan->at - before.at)};
+            scan->spare = before.spare; /* its strings will be read again */
         }
         G_STRUCT_MEMBER(HgSlice, members, keys[row].offset) = value;
     }
@@ -164,20 +298,20 @@ static void parse_names(HgRecord *record, const Members *members)
 }
 
 /* Goes back to a list, and empties the array for its items. */
-static bool enter_list(HgJsonScan *scan, HgSlice list, GArray *items)
+static bool enter_list(Scan *scan, HgSlice list, GArray *items)
 {
     if (items->len)
         g_array_set_size(items, 0);
     if (!list.data)
         return false;
-    *scan = (HgJsonScan){list.data, list.data + list.len, .spare = scan->spare};
-    return hg_scan_enter(scan, '[');
+    *scan = (Scan){list.data, list.data + list.len, .spare = scan->spare};
+    return enter(scan, "[]");
 }
 
-static const HgSlice *parse_texts(HgJsonScan *scan, HgSlice list, GArray *texts, size_t *count)
+static const HgSlice *parse_texts(Scan *scan, HgSlice list, GArray *texts, size_t *count)
 {
-    for (bool open = enter_list(scan, list, texts); open && hg_scan_item(scan);) {
-        HgSlice item = hg_scan_text(scan);
+    for (bool more = enter_list(scan, list, texts); more; more = advance(scan, ']')) {
+        HgSlice item = read_value(scan);
         if (item.data)
             g_array_append_val(texts, item);
     }
@@ -191,26 +325,23 @@ static HgSnapshot snapshot_of(const Members *members)
 }
 
 /* They are in the order of the lost files, but not each file has one. */
-static void parse_lost_snapshots(HgEntry *entry, HgJsonScan *scan, HgSlice list)
+static void parse_lost_snapshots(HgRecord *record, Scan *scan, HgSlice list, GArray *snapshots)
 {
-    HgRecord *record = &entry->record;
-    if (!enter_list(scan, list, entry->lost_snapshots))
-        return;
-    HgSnapshot *snapshots = (void *)g_array_set_size(entry->lost_snapshots, (guint)record->lost_count)->data;
-    for (size_t i = 0; hg_scan_item(scan);) {
+    size_t i = 0;
+    for (bool more = enter_list(scan, list, snapshots); more; more = advance(scan, ']')) {
         Members item;
         read_object(scan, &item);
         while (i < record->lost_count && !hg_slice_equal(record->lost_locations[i], item.location))
             i++;
+        record->lost_snapshots = (void *)g_array_set_size(snapshots, (guint)record->lost_count)->data;
         if (i < record->lost_count)
-            snapshots[i] = snapshot_of(&item);
+            g_array_index(snapshots, HgSnapshot, i) = snapshot_of(&item);
     }
-    record->lost_snapshots = snapshots;
 }
 
-static void parse_suspects(HgEntry *entry, HgJsonScan *scan, HgSlice list)
+static void parse_suspects(HgEntry *entry, Scan *scan, HgSlice list)
 {
-    for (bool open = enter_list(scan, list, entry->suspects); open && hg_scan_item(scan);) {
+    for (bool more = enter_list(scan, list, entry->suspects); more; more = advance(scan, ']')) {
         Members item;
         read_object(scan, &item);
         HgSuspect suspect = {item.record.source_ip, item.record.user, item.record.method, entry->record.time};
@@ -222,7 +353,7 @@ static void parse_suspects(HgEntry *entry, HgJsonScan *scan, HgSlice list)
     entry->record.suspect_count = entry->suspects->len;
 }
 
-static void parse_members(HgEntry *entry, HgJsonScan *scan, const Members *members)
+static void parse_members(HgEntry *entry, Scan *scan, const Members *members)
 {
     HgRecord *record = &entry->record;
     parse_names(record, members);
@@ -231,7 +362,7 @@ static void parse_members(HgEntry *entry, HgJsonScan *scan, const Members *membe
     record->delivered = !is(members->delivered, "false");
     record->snapshot = snapshot_of(members);
     record->lost_locations = parse_texts(scan, members->lost_locations, entry->lost, &record->lost_count);
-    parse_lost_snapshots(entry, scan, members->lost_snapshots);
+    parse_lost_snapshots(record, scan, members->lost_snapshots, entry->lost_snapshots);
     parse_suspects(entry, scan, members->suspects);
     record->partitions =
         parse_texts(scan, members->partitions, entry->partitions, &record->partitions_listed);
@@ -252,10 +383,13 @@ const char *hg_entry_parse(HgEntry *entry, HgSlice line)
     const char *start = memchr(line.data, '{', line.len);
     if (!start)
         return "it is not a JSON object";
-    HgJsonScan scan = hg_scan_new(hg_slice_after(line, (size_t)(start - line.data)), entry->spare);
+    Scan scan = {.at = start, .end = line.data + line.len};
+    /* No escape is shorter than what it stands for. */
+    if (memchr(line.data, '\\', line.len))
+        scan.spare = g_string_set_size(entry->spare, line.len)->str;
     Members members;
     read_object(&scan, &members);
-    entry->whole = hg_scan_is_done(&scan);
+    entry->whole = !scan.bad && !peek(&scan);
     if (!entry->whole)
         return "it is not a whole JSON object";
     entry->record = members.record;

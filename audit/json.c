@@ -56,46 +56,48 @@ void hg_json_append_text(GString *out, HgSlice text)
     g_string_append_c(out, '"');
 }
 
-/* Jansson escapes every control character but DEL. */
-static int append_dump(const char *text, size_t len, void *out)
-{
-    for (size_t i = 0; i < len; i++) {
-        if (text[i] == '\x7f')
-            APPEND(out, "\\u007F");
-        else
-            g_string_append_c(out, text[i]);
-    }
-    return 0;
-}
-
 void hg_json_append(GString *out, const json_t *value, size_t flags)
 {
-    json_dump_callback(value, append_dump, out, flags | JSON_ENSURE_ASCII);
+    /* Jansson escapes every control character but DEL. */
+    g_autofree char *text = json_dumps(value, flags | JSON_ENSURE_ASCII);
+    g_auto(GStrv) parts = g_strsplit(text ? text : "", "\x7f", -1);
+    g_autofree char *printable = g_strjoinv("\\u007F", parts);
+    g_string_append(out, printable);
 }
 
-/* Begins any member but an object's first. */
-static void append_key(GString *out, const char *key)
+/* Readies the object or list for its next member or item. */
+static GString *separate(GString *out)
 {
-    APPEND(out, ",\"");
-    g_string_append(out, key);
-    APPEND(out, "\":");
+    bool first = out->str[out->len - 1] == '{' || out->str[out->len - 1] == '[';
+    return first ? out : g_string_append_c(out, ',');
+}
+
+void hg_json_begin_item(GString *out)
+{
+    g_string_append_c(separate(out), '{');
+}
+
+static GString *append_key(GString *out, const char *key)
+{
+    g_string_append_c(separate(out), '"');
+    return APPEND(g_string_append(out, key), "\":");
 }
 
 void hg_json_append_member(GString *out, const char *key, HgSlice text)
 {
-    append_key(out, key);
-    hg_json_append_text(out, text);
+    hg_json_append_text(append_key(out, key), text);
+}
+
+void hg_json_append_word(GString *out, const char *key, const char *word)
+{
+    hg_json_append_member(out, key, hg_slice_of(word));
 }
 
 void hg_json_append_list(GString *out, const char *key, const HgSlice *items, size_t count)
 {
-    append_key(out, key);
-    g_string_append_c(out, '[');
-    for (size_t i = 0; i < count; i++) {
-        if (i)
-            g_string_append_c(out, ',');
-        hg_json_append_text(out, items[i]);
-    }
+    APPEND(append_key(out, key), "[");
+    for (size_t i = 0; i < count; i++)
+        hg_json_append_text(separate(out), items[i]);
     g_string_append_c(out, ']');
 }
 
@@ -103,12 +105,11 @@ void hg_json_append_suspects(GString *out, const HgSuspect *suspects, size_t cou
 {
     APPEND(out, ",\"suspects\":[");
     for (size_t i = 0; i < count; i++) {
-        const HgSuspect *suspect = &suspects[i];
-        g_string_append(out, i ? ",{\"source_ip\":" : "{\"source_ip\":");
-        hg_json_append_text(out, suspect->source_ip);
-        hg_json_append_member(out, "user", suspect->user);
-        hg_json_append_member(out, "method", suspect->method);
-        g_string_append_printf(out, ",\"time\":\"%s\"}", hg_time_text(suspect->time).text);
+        hg_json_begin_item(out);
+        hg_json_append_member(out, "source_ip", suspects[i].source_ip);
+        hg_json_append_member(out, "user", suspects[i].user);
+        hg_json_append_member(out, "method", suspects[i].method);
+        g_string_append_printf(out, ",\"time\":\"%s\"}", hg_time_text(suspects[i].time).text);
     }
     g_string_append_c(out, ']');
 }
@@ -125,15 +126,15 @@ void hg_json_append_snapshot(GString *out, HgSnapshot snapshot)
         g_string_append_printf(out, ",\"flink_checkpoint_id\":\"%" PRId64 "\"", snapshot.checkpoint);
 }
 
-void hg_json_append_lost_snapshots(GString *out, const HgSlice *locations, const HgSnapshot *snapshots,
-                                   size_t count)
+void hg_json_append_lost(GString *out, const HgSlice *locations, const HgSnapshot *snapshots, size_t count)
 {
+    hg_json_append_list(out, "lost_locations", locations, count);
     bool any = false;
     for (size_t i = 0; snapshots && i < count; i++) {
         if (!snapshots[i].id)
             continue;
-        g_string_append(out, any ? ",{\"location\":" : ",\"lost_snapshots\":[{\"location\":");
-        hg_json_append_text(out, locations[i]);
+        g_string_append(out, any ? ",{" : ",\"lost_snapshots\":[{");
+        hg_json_append_member(out, "location", locations[i]);
         hg_json_append_snapshot(out, snapshots[i]);
         g_string_append_c(out, '}');
         any = true;
@@ -151,10 +152,9 @@ void hg_json_append_partitions(GString *out, const HgSlice *names, size_t listed
 
 void hg_record_append_line(const HgRecord *record, GString *out)
 {
-    APPEND(out, "{\"time\":\"");
-    hg_time_append(out, record->time);
+    g_string_append(APPEND(out, "{\"time\":\""), hg_time_text(record->time).text);
     APPEND(out, "\",\"schema\":" G_STRINGIFY(HG_AUDIT_SCHEMA));
-    hg_json_append_member(out, "mode", hg_slice_of(hg_mode_name(record->mode)));
+    hg_json_append_word(out, "mode", hg_mode_name(record->mode));
     hg_json_append_member(out, "source_ip", record->source_ip);
     g_string_append_printf(out, ",\"source_port\":%u", record->source_port);
     hg_json_append_member(out, "user", record->user);
@@ -166,8 +166,8 @@ void hg_record_append_line(const HgRecord *record, GString *out)
     hg_json_append_member(out, "table", record->table);
     hg_json_append_member(out, "renamed_database", record->renamed_database);
     hg_json_append_member(out, "renamed_table", record->renamed_table);
-    hg_json_append_member(out, "verdict", hg_slice_of(hg_verdict_name(record->verdict)));
-    hg_json_append_member(out, "rule", hg_slice_of(hg_rule_name(record->rule)));
+    hg_json_append_word(out, "verdict", hg_verdict_name(record->verdict));
+    hg_json_append_word(out, "rule", hg_rule_name(record->rule));
     hg_json_append_member(out, "reason", record->reason);
     hg_json_append_member(out, "stored_location", record->stored_location);
     hg_json_append_member(out, "sent_location", record->sent_location);
@@ -175,13 +175,10 @@ void hg_record_append_line(const HgRecord *record, GString *out)
     hg_json_append_snapshot(out, record->snapshot);
     hg_json_append_list(out, "changes", record->changes, record->change_count);
     hg_json_append_partitions(out, record->partitions, record->partitions_listed, record->partition_count);
-    hg_json_append_member(out, "outcome", hg_slice_of(hg_outcome_name(record->outcome)));
-    append_key(out, "delivered");
-    g_string_append(out, record->delivered ? "true" : "false");
+    hg_json_append_word(out, "outcome", hg_outcome_name(record->outcome));
+    g_string_append(append_key(out, "delivered"), record->delivered ? "true" : "false");
     if (record->verdict == HG_VERDICT_ALERT || record->lost_count || record->suspect_count) {
-        hg_json_append_list(out, "lost_locations", record->lost_locations, record->lost_count);
-        hg_json_append_lost_snapshots(out, record->lost_locations, record->lost_snapshots,
-                                      record->lost_count);
+        hg_json_append_lost(out, record->lost_locations, record->lost_snapshots, record->lost_count);
         hg_json_append_suspects(out, record->suspects, record->suspect_count);
     }
     APPEND(out, "}\n");
@@ -190,19 +187,4 @@ void hg_record_append_line(const HgRecord *record, GString *out)
 json_t *hg_json_time(int64_t time)
 {
     return json_string(hg_time_text(time).text);
-}
-
-json_t *hg_json_text(HgSlice text)
-{
-    if (!text.data)
-        return json_null();
-    /* g_utf8_make_valid would also replace a NUL, which JSON can hold. */
-    g_autoptr(GString) valid = g_string_new(NULL);
-    for (const char *bad; !g_utf8_validate_len(text.data, text.len, &bad);) {
-        g_string_append_len(valid, text.data, bad - text.data);
-        g_string_append_unichar(valid, *bad ? 0xfffd : 0);
-        text = hg_slice_after(text, (size_t)(bad - text.data) + 1);
-    }
-    g_string_append_len(valid, text.data, (gssize)text.len);
-    return json_stringn(valid->str, valid->len);
 }

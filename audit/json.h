@@ -15,23 +15,24 @@ void hg_record_append_line(const HgRecord *record, GString *out);
 /* A new JSON string in RFC 3339, from microseconds since 1970. */
 json_t *hg_json_time(int64_t time);
 
-/* A new JSON string for text from the wire; null if it is absent. Invalid bytes become U+FFFD, as they do in
- * the metastore. */
-json_t *hg_json_text(HgSlice text);
-
-/* Appends that string's JSON text. Whatever could steer a terminal is written as a \u escape. */
-void hg_json_append_text(GString *out, HgSlice text);
-
-/* These append members to an object that has one already. Of snapshots, they leave out what is not known. */
-void hg_json_append_member(GString *out, const char *key, HgSlice text);
-void hg_json_append_list(GString *out, const char *key, const HgSlice *items, size_t count);
-void hg_json_append_suspects(GString *out, const HgSuspect *suspects, size_t count);
-void hg_json_append_snapshot(GString *out, HgSnapshot snapshot);
-void hg_json_append_lost_snapshots(GString *out, const HgSlice *locations, const HgSnapshot *snapshots,
-                                   size_t count);
-
 /* Appends `value` as JSON in printable ASCII. `flags` are Jansson's. */
 void hg_json_append(GString *out, const json_t *value, size_t flags);
 
-/* Appends both members, or nothing if `count` is 0. */
+/* Appends text from the wire as a JSON string; null if it is absent. Invalid bytes become U+FFFD, as they do
+ * in the metastore. Whatever could steer a terminal is written as a \u escape. */
+void hg_json_append_text(GString *out, HgSlice text);
+
+/* Opens an object, as the next item of an open list. */
+void hg_json_begin_item(GString *out);
+
+/* These append a member to an open object. */
+void hg_json_append_member(GString *out, const char *key, HgSlice text);
+void hg_json_append_word(GString *out, const char *key, const char *word);
+void hg_json_append_list(GString *out, const char *key, const HgSlice *items, size_t count);
+
+/* These append members to one that has some. They leave out unknown snapshots, and a count of 0 partitions.
+ */
+void hg_json_append_suspects(GString *out, const HgSuspect *suspects, size_t count);
+void hg_json_append_snapshot(GString *out, HgSnapshot snapshot);
+void hg_json_append_lost(GString *out, const HgSlice *locations, const HgSnapshot *snapshots, size_t count);
 void hg_json_append_partitions(GString *out, const HgSlice *names, size_t listed, uint64_t count);

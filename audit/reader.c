@@ -15,20 +15,13 @@
 
 G_DEFINE_QUARK(hg_log_error, hg_log_error)
 
-struct HgLogReader {
-    char *path;
-    char *name;
-    int copy; /* the temporary file, or -1 */
-};
-
 typedef struct {
     HgLogReader *log;
     HgLineVisitor visit;
     void *data;
     const char *encoding; /* NULL for UTF-8 */
     GString *undecoded;
-    GString *line; /* the start of one that spans chunks */
-    uint64_t number;
+    GString *line;     /* the start of one that spans chunks */
     bool after_return; /* so a line feed is the second half of a CRLF */
 } Reading;
 
@@ -43,22 +36,26 @@ static bool fail_to_open(const HgLogReader *log, int cause, GError **error)
     return fail(log, g_strerror(cause), "Give --audit the files that `serve --audit` wrote.", error);
 }
 
+int hg_temporary_file(void)
+{
+    g_autofree char *path = g_build_filename(g_get_tmp_dir(), "hms-guard-XXXXXX", NULL);
+    int fd = g_mkstemp(path);
+    if (fd >= 0)
+        unlink(path);
+    return fd;
+}
+
 static bool keep_copy(HgLogReader *log, int from, GError **error)
 {
-    g_autofree char *path = NULL;
-    g_autoptr(GError) failure = NULL;
-    log->copy = g_file_open_tmp("hms-guard-XXXXXX", &path, &failure);
-    if (log->copy < 0) {
-        g_autofree char *cause = hg_printable(failure->message);
-        return fail(log, cause, "Set TMPDIR, or name the files.", error);
-    }
-    unlink(path);
+    const char *advice = "It needs a temporary copy. Set TMPDIR, or name the files.";
+    log->copy = hg_temporary_file();
+    if (log->copy < 0)
+        return fail(log, g_strerror(errno), advice, error);
     g_autofree char *chunk = g_malloc(CHUNK);
     ssize_t got;
     while ((got = read(from, chunk, CHUNK)) > 0) {
         if (write(log->copy, chunk, (size_t)got) != got)
-            return fail(log, "there is no room for a temporary copy", "Set TMPDIR, or name the files.",
-                        error);
+            return fail(log, "there is no room", advice, error);
     }
     return got == 0 || fail_to_open(log, errno, error);
 }
@@ -67,7 +64,7 @@ HgLogReader *hg_log_reader_open(const char *path, GError **error)
 {
     bool piped = g_str_equal(path, "-");
     g_autoptr(HgLogReader) log = g_new(HgLogReader, 1);
-    *log = (HgLogReader){g_strdup(path), hg_printable(piped ? "standard input" : path), -1};
+    *log = (HgLogReader){g_strdup(path), hg_printable(piped ? "standard input" : path), .copy = -1};
     if (piped)
         return keep_copy(log, STDIN_FILENO, error) ? g_steal_pointer(&log) : NULL;
 
@@ -93,15 +90,10 @@ void hg_log_reader_free(HgLogReader *log)
     g_free(log);
 }
 
-const char *hg_log_reader_name(const HgLogReader *log)
-{
-    return log->name;
-}
-
 static bool end_line(Reading *reading, HgSlice line, GError **error)
 {
     line = hg_slice_trim(hg_slice_after(line, hg_slice_has_prefix(line, UTF8_MARK) ? strlen(UTF8_MARK) : 0));
-    bool going = !line.len || reading->visit(line, reading->number + 1, reading->data, error);
+    bool going = !line.len || reading->visit(line, reading->data, error);
     g_string_truncate(reading->line, 0);
     return going;
 }
@@ -125,7 +117,7 @@ static bool split(Reading *reading, HgSlice text, GError **error)
             return fail(reading->log, "it has a line of over 64 MiB", "Is it an audit log?", error);
         if (ends && line.len && !end_line(reading, line, error))
             return false;
-        reading->number += end && !second_half;
+        reading->log->number += end && !second_half;
     }
     return true;
 }
@@ -145,15 +137,16 @@ static bool decode(Reading *reading, HgSlice bytes, GError **error)
     return split(reading, (HgSlice){text, len}, error);
 }
 
-static bool read_all(Reading *reading, gzFile file, uint64_t *cut_after, GError **error)
+static bool read_all(Reading *reading, gzFile file, GError **error)
 {
+    HgLogReader *log = reading->log;
     g_autofree char *chunk = g_malloc(CHUNK + 1);
     int got;
     for (bool first = true; (got = gzread(file, chunk, CHUNK)) > 0; first = false) {
         HgSlice bytes = {chunk, (size_t)got};
         chunk[got] = '\0';
         if (first && hg_slice_has_prefix(bytes, PCAPNG_START))
-            return fail(reading->log, "it is a packet capture", "Give it to `hms-guard replay`.", error);
+            return fail(log, "it is a packet capture", "Give it to `hms-guard replay`.", error);
         if (first)
             reading->encoding = hg_utf16_encoding(bytes);
         if (!decode(reading, bytes, error))
@@ -163,30 +156,23 @@ static bool read_all(Reading *reading, gzFile file, uint64_t *cut_after, GError 
     int status = Z_OK;
     gzerror(file, &status);
     if (status == Z_ERRNO)
-        return fail_to_open(reading->log, cause, error);
-    if (status != Z_OK && (status != Z_BUF_ERROR || !reading->number))
-        return fail(reading->log, "its gzip data are damaged", "Pipe zcat into --audit - for what is left.",
-                    error);
-    *cut_after = status == Z_BUF_ERROR ? reading->number : 0;
+        return fail_to_open(log, cause, error);
+    log->cut_after = status == Z_BUF_ERROR ? log->number - 1 : 0;
+    if (status != Z_OK && !log->cut_after)
+        return fail(log, "its gzip data are damaged", "Pipe zcat into --audit - for what is left.", error);
     return end_line(reading, hg_slice_of_string(reading->line), error);
 }
 
-bool hg_log_reader_read(HgLogReader *log, HgLineVisitor visit, void *data, uint64_t *cut_after,
-                        GError **error)
+bool hg_log_reader_read(HgLogReader *log, HgLineVisitor visit, void *data, GError **error)
 {
-    int fd = log->copy >= 0 ? dup(log->copy) : open(log->path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
+    bool copied = log->copy >= 0 && lseek(log->copy, 0, SEEK_SET) == 0;
+    gzFile file = copied ? gzdopen(dup(log->copy), "rb") : gzopen(log->path, "rbe");
+    if (!file)
         return fail_to_open(log, errno, error);
-    lseek(fd, 0, SEEK_SET);
-    gzFile file = gzdopen(fd, "rb");
-    if (!file) {
-        close(fd);
-        return fail_to_open(log, ENOMEM, error);
-    }
     g_autoptr(GString) undecoded = g_string_new(NULL);
     g_autoptr(GString) line = g_string_new(NULL);
-    Reading reading = {.log = log, .visit = visit, .data = data, .undecoded = undecoded, .line = line};
-    bool done = read_all(&reading, file, cut_after, error);
+    log->number = 1;
+    bool done = read_all(&(Reading){log, visit, data, .undecoded = undecoded, .line = line}, file, error);
     gzclose(file);
     return done;
 }

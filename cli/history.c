@@ -1,24 +1,6 @@
 #include "audit/report/history.h"
-#include "audit/report/html/page.h"
-#include "audit/report/prose.h"
-#include "audit/report/report.h"
+#include "audit/report/excerpt.h"
 #include "cli/command.h"
-
-static void write_history(const HgHistoryReport *history, HgFormat format)
-{
-    if (format == HG_FORMAT_JSON) {
-        hg_history_report_write_json(history, stdout);
-        /* With no table to list, the warnings have no object to go in. */
-        for (guint i = 0; !history->summary.chains->len && i < history->summary.warnings.kept->len; i++)
-            g_warning("%s", (const char *)history->summary.warnings.kept->pdata[i]);
-    } else if (format == HG_FORMAT_HTML) {
-        hg_page_write(&history->summary, stdout);
-    } else {
-        if (history->chain)
-            hg_prose_write_links(history->chain, stdout);
-        hg_prose_write_summary(&history->summary, stdout);
-    }
-}
 
 static HgExit run(int argc, char **argv, GError **error)
 {
@@ -60,12 +42,16 @@ static HgExit run(int argc, char **argv, GError **error)
             g_strv_builder_add(builder, arguments[i]);
     }
     g_auto(GStrv) paths = g_strv_builder_end(builder);
-    g_autoptr(HgHistoryReport) history =
-        hg_history_report_load(all ? NULL : arguments[table], (const char *const *)paths, error);
-    if (!history)
+    g_autoptr(HgSummary) summary =
+        hg_excerpt_read(all ? NULL : arguments[table], (const char *const *)paths, error);
+    if (!summary)
         return HG_EXIT_TROUBLE;
-    write_history(history, format);
-    return history->summary.findings ? HG_EXIT_FINDINGS : HG_EXIT_OK;
+    hg_history_write(summary, format, stdout);
+    /* With no table to list, the warnings have no object to go in. */
+    for (guint i = 0; format == HG_FORMAT_JSON && !summary->chains->len && i < summary->warnings.kept->len;
+         i++)
+        g_warning("%s", (const char *)summary->warnings.kept->pdata[i]);
+    return summary->findings ? HG_EXIT_FINDINGS : HG_EXIT_OK;
 }
 
 const HgCommand hg_history_command = {

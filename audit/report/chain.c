@@ -1,7 +1,156 @@
 /* The links that brought a pointer form a tree. Those from the root to `current` are kept, and every move of
  * the pointer is a walk in that tree: what it leaves behind is lost, or abandoned if the move was deliberate.
- * The moves come first here, and then what each kind of record makes of them. */
+ * The links come first here, then the moves, and then what each kind of record makes of them. */
 #include "audit/report/chain.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+
+#define TEXT_SIZE 256 /* holds that of most commits */
+
+HgEffect hg_record_effect(const HgRecord *record)
+{
+    /* Prefixes, so that a later version's variants of these calls count too. */
+    static const struct {
+        const char *prefix;
+        HgEffect effect;
+    } methods[] = {
+        {"alter_table", HG_EFFECT_ALTER},         {"create_table", HG_EFFECT_CREATE},
+        {"drop_table", HG_EFFECT_DROP},           {"drop_database", HG_EFFECT_DROP_DATABASE},
+        {"update_table_params", HG_EFFECT_PATCH},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(methods); i++) {
+        if (hg_slice_has_prefix(record->method, methods[i].prefix))
+            return methods[i].effect;
+    }
+    return HG_EFFECT_NONE;
+}
+
+bool hg_record_was_misled(const HgRecord *record, HgPointer stale)
+{
+    return record->rule == HG_RULE_FORKED_COMMIT && stale &&
+           hg_pointer_of(record->previous_location) == stale;
+}
+
+/* A copy that lasts as long as the link. */
+static HgSlice keep(HgLink *link, HgSlice text)
+{
+    return text.data ? (HgSlice){g_string_chunk_insert_len(link->text, text.data, (gssize)text.len), text.len}
+                     : text;
+}
+
+/* A link for an event that the record only implies: it has the time, but no caller. */
+static HgLink *infer_link(HgLinkKind kind, const HgRecord *record, HgSlice location)
+{
+    HgLink *link = g_new(HgLink, 1);
+    *link = (HgLink){kind,
+                     .time = record->time,
+                     .until = record->time,
+                     .mode = record->mode,
+                     .inferred = true,
+                     .text = g_string_chunk_new(TEXT_SIZE)};
+    link->location = keep(link, location);
+    return link;
+}
+
+static void take_caller(HgLink *link, const HgRecord *record)
+{
+    link->source_ip = keep(link, record->source_ip);
+    link->source_port = record->source_port;
+    link->user = keep(link, record->user);
+    link->method = keep(link, record->method);
+    link->snapshot = record->snapshot;
+}
+
+static HgLink *new_link(HgLinkKind kind, const HgRecord *record, HgSlice rule, HgSlice location)
+{
+    HgLink *link = infer_link(kind, record, location);
+    take_caller(link, record);
+    link->inferred = false;
+    link->verdict = record->verdict;
+    link->finding = hg_record_is_finding(record);
+    link->rule = keep(link, rule);
+    link->reason = keep(link, link->finding ? record->reason : HG_NO_SLICE);
+    return link;
+}
+
+void hg_link_free(HgLink *link)
+{
+    g_string_chunk_free(link->text);
+    g_free(link->files);
+    g_free(link->suspects);
+    g_free(link);
+}
+
+static void add_file(HgLink *link, HgSlice location)
+{
+    if (!location.data)
+        return;
+    if ((link->file_count & (link->file_count + 1)) == 0) /* 0, 1, 3, 7... fill the array */
+        link->files = g_renew(HgSlice, link->files, 2 * link->file_count + 1);
+    link->files[link->file_count++] = keep(link, location);
+}
+
+static HgLink *new_partitions_link(const HgRecord *record, HgSlice rule)
+{
+    HgLink *link = new_link(HG_LINK_PARTITIONS, record, rule, HG_NO_SLICE);
+    link->partition_count = record->partition_count;
+    for (size_t i = 0; i < record->partitions_listed; i++)
+        add_file(link, record->partitions[i]);
+
+    g_autoptr(GString) text = g_string_new_len(record->method.data, (gssize)record->method.len);
+    g_string_append_printf(text, " named %" PRIu64 " partition%s", record->partition_count,
+                           hg_plural(record->partition_count));
+    if (record->partitions_listed < record->partition_count)
+        g_string_append_printf(text, ", of which %zu are listed", record->partitions_listed);
+    g_string_append(text, record->outcome == HG_OUTCOME_UNKNOWN ? ". Its reply never came." : ".");
+    link->reason = keep(link, hg_slice_of_string(text));
+    return link;
+}
+
+/* Takes over the alert's rule, reason and suspects, and its lost files if it knows more of them. */
+static void merge_alert(HgLink *link, const HgRecord *alert, HgSlice rule)
+{
+    link->inferred = false;
+    if (link->verdict == HG_VERDICT_REWRITE || link->verdict == HG_VERDICT_BLOCK)
+        link->call_rule = link->rule;
+    link->verdict = alert->verdict;
+    link->rule = keep(link, rule);
+    link->reason = keep(link, alert->reason);
+    if (alert->lost_count > link->file_count) {
+        link->file_count = 0;
+        for (size_t i = 0; i < alert->lost_count; i++)
+            add_file(link, alert->lost_locations[i]);
+    }
+    if (link->suspects)
+        return;
+    link->suspects = g_new(HgSuspect, alert->suspect_count);
+    for (size_t i = 0; i < alert->suspect_count; i++) {
+        const HgSuspect *from = &alert->suspects[i];
+        link->suspects[link->suspect_count++] = (HgSuspect){
+            keep(link, from->source_ip), keep(link, from->user), keep(link, from->method), from->time};
+    }
+}
+
+HgLink *hg_link_kept_ancestor(HgLink *link)
+{
+    while (link && link->fate != HG_FATE_KEPT)
+        link = link->parent;
+    return link;
+}
+
+GPtrArray *hg_link_path(HgLink *tip, const HgLink *base)
+{
+    int count = 0;
+    for (const HgLink *link = tip; link && link != base; link = link->parent)
+        count++;
+    GPtrArray *path = g_ptr_array_new();
+    g_ptr_array_set_size(path, count);
+    for (; count > 0; tip = tip->parent)
+        path->pdata[--count] = tip;
+    return path;
+}
 
 HgChain *hg_chain_new(const HgName *name, guint window)
 {
@@ -32,12 +181,6 @@ static HgLink *find_link(const HgChain *chain, HgSlice location)
     return g_hash_table_lookup(chain->by_pointer, &(HgPointer){hg_pointer_of(location)});
 }
 
-static void index_link(HgChain *chain, HgLink *link)
-{
-    link->pointer = hg_pointer_of(link->location);
-    g_hash_table_replace(chain->by_pointer, &link->pointer, link);
-}
-
 /* Appends a link that brings no pointer of its own. */
 static HgLink *append_link(HgChain *chain, HgLink *link)
 {
@@ -55,8 +198,9 @@ static HgLink *grow(HgChain *chain, HgLink *link, HgLink *parent)
 {
     link->parent = parent;
     link->commits = link->location.data != NULL;
+    link->pointer = hg_pointer_of(link->location);
     if (link->location.data)
-        index_link(chain, link);
+        g_hash_table_replace(chain->by_pointer, &link->pointer, link);
     return append_link(chain, link);
 }
 
@@ -66,16 +210,14 @@ static void fold(HgChain *chain)
     for (; chain->window && chain->run > chain->window + 2; chain->run--) {
         g_assert(chain->run <= chain->links->len);
         guint at = chain->links->len - chain->run + 1;
-        HgLink *into = chain->links->pdata[at];
+        const HgLink *oldest = chain->links->pdata[at];
         HgLink *next = chain->links->pdata[at + 1];
-        g_hash_table_remove(chain->by_pointer, &into->pointer);
-        hg_link_set(into, &into->location, next->location);
-        index_link(chain, into);
-        into->kind = HG_LINK_FOLD;
-        into->commits += next->commits;
-        into->until = next->until;
-        ((HgLink *)chain->links->pdata[at + 2])->parent = into;
-        g_ptr_array_remove_index(chain->links, at + 1);
+        next->kind = HG_LINK_FOLD;
+        next->time = oldest->time;
+        next->commits += oldest->commits;
+        next->parent = oldest->parent;
+        g_hash_table_remove(chain->by_pointer, &oldest->pointer);
+        g_ptr_array_remove_index(chain->links, at);
     }
 }
 
@@ -84,7 +226,7 @@ static void list_files(HgLink *cause, HgLink *tip, const HgLink *base)
 {
     g_autoptr(GPtrArray) path = hg_link_path(tip, base);
     for (guint i = 0; i < path->len; i++)
-        hg_link_add_file(cause, ((HgLink *)path->pdata[i])->location);
+        add_file(cause, ((HgLink *)path->pdata[i])->location);
 }
 
 /* Whether a move to `target` would leave a commit behind. */
@@ -149,7 +291,7 @@ static void go_back(HgChain *chain, HgLink *target, HgLink *cause)
 /* A placeholder for a pointer, or the lack of one, that is known only to be older than `newer`. */
 static HgLink *guess_older(HgChain *chain, const HgRecord *record, HgSlice location, HgLink *newer)
 {
-    HgLink *link = hg_link_new_inferred(HG_LINK_SEEN, record, location);
+    HgLink *link = infer_link(HG_LINK_SEEN, record, location);
     link->placeholder = true;
     return grow(chain, link, newer ? newer->parent : NULL);
 }
@@ -177,17 +319,9 @@ static void observe(HgChain *chain, const HgRecord *record, HgSlice location)
 {
     HgLink *known = find_link(chain, location);
     if (location.data && !known)
-        commit(chain, hg_link_new_inferred(HG_LINK_SEEN, record, location), chain->current);
+        commit(chain, infer_link(HG_LINK_SEEN, record, location), chain->current);
     else if (known && known != chain->current)
-        go_back(chain, known, hg_link_new_inferred(HG_LINK_REGRESSION, record, location));
-}
-
-static void forget_pointers(HgChain *chain)
-{
-    g_hash_table_remove_all(chain->by_pointer);
-    chain->current = chain->undone = chain->incident = NULL;
-    chain->first_since_drop = chain->links->len;
-    chain->run = 0;
+        go_back(chain, known, infer_link(HG_LINK_REGRESSION, record, location));
 }
 
 /* Appends the link, and moves to its pointer, abandoning what that does not build on. */
@@ -212,7 +346,7 @@ static void accept_losses(HgChain *chain, HgLink *link)
         HgLink *lost = chain->links->pdata[i];
         if (lost->fate == HG_FATE_LOST) {
             lost->fate = HG_FATE_ABANDONED;
-            hg_link_add_file(link, lost->location);
+            add_file(link, lost->location);
         }
     }
     link->abandons = true;
@@ -232,7 +366,7 @@ static bool is_current(const HgChain *chain, HgSlice location)
 static void replace_pointer(HgChain *chain, const HgRecord *record, HgSlice rule)
 {
     HgSlice sent = record->sent_location;
-    HgLink *link = hg_link_new(HG_LINK_COMMIT, record, rule, sent);
+    HgLink *link = new_link(HG_LINK_COMMIT, record, rule, sent);
     HgLink *known = find_link(chain, sent);
     if (record->rule == HG_RULE_DELIBERATE) {
         link->kind = HG_LINK_OVERRIDE;
@@ -275,10 +409,8 @@ static bool take_alter(HgChain *chain, const HgRecord *record, HgSlice rule, boo
 {
     bool enforced = record->mode == HG_MODE_ENFORCE;
     if (alerted && is_current(chain, record->sent_location)) {
-        if (!is_current(chain, record->stored_location)) {
-            hg_link_take_caller(chain->incident, record);
-            chain->incident->snapshot = record->snapshot;
-        }
+        if (!is_current(chain, record->stored_location))
+            take_caller(chain->incident, record);
         return false;
     }
     /* Only enforce mode reads the stored pointer. Other modes remember one, which may be out of date. */
@@ -289,7 +421,7 @@ static bool take_alter(HgChain *chain, const HgRecord *record, HgSlice rule, boo
     bool overrides = as_sent && record->rule == HG_RULE_DELIBERATE && record->outcome == HG_OUTCOME_APPLIED;
     if (overrides && hg_pointer_of(record->sent_location) == hg_pointer_of(record->stored_location) &&
         is_current(chain, record->sent_location)) {
-        accept_losses(chain, hg_link_new(HG_LINK_OVERRIDE, record, rule, record->sent_location));
+        accept_losses(chain, new_link(HG_LINK_OVERRIDE, record, rule, record->sent_location));
         return true;
     }
     /* A patch shows that it removes the pointer only by its rule. */
@@ -307,14 +439,14 @@ static bool take_alter(HgChain *chain, const HgRecord *record, HgSlice rule, boo
         find_link(chain, record->sent_location))
         return false;
     HgLink *parent = find_link(chain, record->previous_location);
-    grow(chain, hg_link_new(HG_LINK_UNSURE, record, rule, record->sent_location),
+    grow(chain, new_link(HG_LINK_UNSURE, record, rule, record->sent_location),
          parent ? parent : chain->current);
     return true;
 }
 
 static HgLink *grow_lost(HgChain *chain, const HgRecord *alert, size_t index, HgLink *parent)
 {
-    HgLink *link = hg_link_new_inferred(HG_LINK_SEEN, alert, alert->lost_locations[index]);
+    HgLink *link = infer_link(HG_LINK_SEEN, alert, alert->lost_locations[index]);
     link->fate = HG_FATE_LOST;
     return grow(chain, link, parent);
 }
@@ -354,28 +486,21 @@ static HgLink *place_lost(HgChain *chain, const HgRecord *alert, HgSlice locatio
     return base;
 }
 
-static bool describes_incident(const HgChain *chain, HgLinkKind kind)
-{
-    return chain->incident && chain->incident->kind == kind && !chain->incident_alerted;
-}
-
-/* Returns whether the alert belongs to a regression or fork of the chain. */
-static bool take_regressed(HgChain *chain, const HgRecord *alert)
+static void take_regressed(HgChain *chain, const HgRecord *alert)
 {
     HgLink *base = place_lost(chain, alert, alert->stored_location);
     if (base != chain->current)
-        go_back(chain, base, hg_link_new_inferred(HG_LINK_REGRESSION, alert, alert->stored_location));
-    return describes_incident(chain, HG_LINK_REGRESSION);
+        go_back(chain, base, infer_link(HG_LINK_REGRESSION, alert, alert->stored_location));
 }
 
-static bool take_forked(HgChain *chain, const HgRecord *alert)
+static void take_forked(HgChain *chain, const HgRecord *alert)
 {
     HgLink *fork = find_link(chain, alert->sent_location);
     if (!fork && alert->sent_location.data) {
         HgSlice base = alert->previous_location.data ? alert->previous_location : alert->stored_location;
         HgLink *parent = place_lost(chain, alert, base);
         /* The alert's caller may only have read the table. */
-        commit(chain, hg_link_new_inferred(HG_LINK_SEEN, alert, alert->sent_location), parent);
+        commit(chain, infer_link(HG_LINK_SEEN, alert, alert->sent_location), parent);
         chain->fork_awaits_call = true;
     } else if (fork && fork == chain->current &&
                (fork->kind == HG_LINK_COMMIT || fork->kind == HG_LINK_SEEN)) {
@@ -387,7 +512,6 @@ static bool take_forked(HgChain *chain, const HgRecord *alert)
         fork->kind = HG_LINK_FORK;
         open_incident(chain, fork);
     }
-    return describes_incident(chain, HG_LINK_FORK);
 }
 
 static bool take_restored(HgChain *chain, const HgRecord *alert, HgSlice rule)
@@ -399,22 +523,29 @@ static bool take_restored(HgChain *chain, const HgRecord *alert, HgSlice rule)
         take_regressed(chain, alert);
     HgLink *target = find_link(chain, head);
     if (!target)
-        target = grow(chain, hg_link_new_inferred(HG_LINK_SEEN, alert, head), chain->current);
-    HgLink *link = hg_link_new(HG_LINK_RESTORE, alert, rule, head);
+        target = grow(chain, infer_link(HG_LINK_SEEN, alert, head), chain->current);
+    HgLink *link = new_link(HG_LINK_RESTORE, alert, rule, head);
     go_back(chain, target, link);
-    hg_link_take_alert(link, alert, rule);
+    merge_alert(link, alert, rule);
     chain->restored_from = hg_pointer_of(alert->stored_location);
     return true;
 }
 
+/* Returns whether the alert belongs to a regression, fork or restore of the chain. */
 static bool take_alert(HgChain *chain, const HgRecord *alert, HgSlice rule)
 {
     if (alert->rule == HG_RULE_RESTORED)
         return take_restored(chain, alert, rule);
-    if (!(alert->rule == HG_RULE_REGRESSED && take_regressed(chain, alert)) &&
-        !(alert->rule == HG_RULE_FORKED && take_forked(chain, alert)))
+    if (alert->rule == HG_RULE_REGRESSED)
+        take_regressed(chain, alert);
+    else if (alert->rule == HG_RULE_FORKED)
+        take_forked(chain, alert);
+    else
         return false;
-    hg_link_take_alert(chain->incident, alert, rule);
+    HgLinkKind kind = alert->rule == HG_RULE_FORKED ? HG_LINK_FORK : HG_LINK_REGRESSION;
+    if (!chain->incident || chain->incident->kind != kind || chain->incident_alerted)
+        return false;
+    merge_alert(chain->incident, alert, rule);
     chain->findings += chain->incident->call_rule.data != NULL;
     chain->incident_alerted = true;
     return true;
@@ -425,7 +556,7 @@ static void take_bypass(HgChain *chain, const HgRecord *record)
     HgSlice location = record->sent_location;
     HgLink *parent = find_link(chain, record->previous_location);
     if (parent && location.data && !find_link(chain, location) && !hg_mirror_is(location))
-        commit(chain, hg_link_new_inferred(HG_LINK_SEEN, record, location), parent);
+        commit(chain, infer_link(HG_LINK_SEEN, record, location), parent);
     else
         observe(chain, record, location);
 }
@@ -439,7 +570,7 @@ static bool take_call(HgChain *chain, const HgRecord *record, HgSlice rule)
     }
     if (record->partition_count &&
         (record->outcome == HG_OUTCOME_APPLIED || record->outcome == HG_OUTCOME_UNKNOWN)) {
-        append_link(chain, hg_link_new_partitions(record, rule));
+        append_link(chain, new_partitions_link(record, rule));
         return true;
     }
     HgEffect effect = hg_record_effect(record);
@@ -451,31 +582,32 @@ static bool take_call(HgChain *chain, const HgRecord *record, HgSlice rule)
     if (effect == HG_EFFECT_NONE || record->outcome != HG_OUTCOME_APPLIED ||
         (effect != HG_EFFECT_CREATE && chain->dropped))
         return false;
-    forget_pointers(chain);
+    g_hash_table_remove_all(chain->by_pointer);
+    chain->current = chain->undone = chain->incident = NULL;
+    chain->first_since_drop = chain->links->len;
+    chain->run = 0;
     if (effect == HG_EFFECT_CREATE) {
-        HgLink *link = grow(chain, hg_link_new(HG_LINK_CREATE, record, rule, record->sent_location), NULL);
+        HgLink *link = grow(chain, new_link(HG_LINK_CREATE, record, rule, record->sent_location), NULL);
         move_to(chain, link->commits ? link : NULL, HG_FATE_LOST);
     } else {
-        append_link(chain, hg_link_new(HG_LINK_DROP, record, rule, HG_NO_SLICE));
+        append_link(chain, new_link(HG_LINK_DROP, record, rule, HG_NO_SLICE));
         chain->dropped = true;
     }
     return true;
 }
 
 /* An empty pointer is none, as it is to the rules. */
-static HgRecord without_empty_pointers(HgRecord record)
+static HgSlice unless_empty(HgSlice location)
 {
-    HgSlice *locations[] = {&record.stored_location, &record.sent_location, &record.previous_location};
-    for (size_t i = 0; i < G_N_ELEMENTS(locations); i++) {
-        if (locations[i]->len == 0)
-            *locations[i] = HG_NO_SLICE;
-    }
-    return record;
+    return location.len ? location : HG_NO_SLICE;
 }
 
 void hg_chain_add(HgChain *chain, const HgRecord *record, HgSlice rule)
 {
-    HgRecord plain = without_empty_pointers(*record);
+    HgRecord plain = *record;
+    plain.stored_location = unless_empty(plain.stored_location);
+    plain.sent_location = unless_empty(plain.sent_location);
+    plain.previous_location = unless_empty(plain.previous_location);
     /* An override that removes the pointer can leave the previous one, which the next commit then echoes. */
     if (chain->current && chain->current->kind == HG_LINK_OVERRIDE && !chain->current->location.data)
         plain.previous_location = HG_NO_SLICE;
@@ -483,10 +615,10 @@ void hg_chain_add(HgChain *chain, const HgRecord *record, HgSlice rule)
     bool alert = record->verdict == HG_VERDICT_ALERT;
     bool linked = alert ? take_alert(chain, record, rule) : take_call(chain, record, rule);
     if (!linked && hg_record_is_finding(record)) {
-        HgLink *link = append_link(chain, hg_link_new(HG_LINK_FINDING, record, rule, record->sent_location));
+        HgLink *link = append_link(chain, new_link(HG_LINK_FINDING, record, rule, record->sent_location));
         link->misled = hg_record_was_misled(record, chain->restored_from);
         if (alert)
-            hg_link_take_alert(link, record, rule);
+            merge_alert(link, record, rule);
     }
     for (size_t i = 0; record->lost_snapshots && i < record->lost_count; i++) {
         HgLink *lost = find_link(chain, record->lost_locations[i]);
@@ -501,10 +633,10 @@ void hg_chain_rename(HgChain *chain, const HgRecord *record, const HgName *name)
     g_autofree char *from = hg_name_printable(chain->name);
     g_autofree char *to = hg_name_printable(name);
     g_autofree char *text = g_strdup_printf("%s to %s", from, to);
-    HgLink *link = hg_link_new(HG_LINK_RENAME, record, HG_NO_SLICE, HG_NO_SLICE);
+    HgLink *link = new_link(HG_LINK_RENAME, record, HG_NO_SLICE, HG_NO_SLICE);
     link->finding = false;
     link->verdict = HG_VERDICT_PASS;
-    hg_link_set(link, &link->reason, hg_slice_of(text));
+    link->reason = keep(link, hg_slice_of(text));
     append_link(chain, link);
     hg_name_unref(chain->name);
     chain->name = hg_name_ref(name);

@@ -1,12 +1,10 @@
-/* The chains of some or all tables, from audit logs. Counts and warnings go to `summary`. */
+/* One table's chain, or all damaged tables, from audit logs. */
 #pragma once
 
 #include "audit/report/summary.h"
-#include "audit/report/tables.h"
 
-/* The whole chains of the `names` (HgName), and of all names that renames connect with them. If the first
- * gives no catalog and the logs have that table only outside `hive`, its name there is added. */
-HgTables *hg_excerpt_read(const char *const *paths, GPtrArray *names, HgSummary *summary, GError **error);
-
-/* The pruned chains of all tables. */
-HgTables *hg_excerpt_read_all(const char *const *paths, HgSummary *summary, GError **error);
+/* Reads the logs, in any order and of any number of guards. `table` is as for hg_remedy_read_name, and may be
+ * a former name. Logs with no record of it are an error. Memory grows with the table's records.
+ *
+ * With NULL, it finds the damaged tables. Memory then grows with the tables and their lost commits. */
+HgSummary *hg_excerpt_read(const char *table, const char *const *paths, GError **error);

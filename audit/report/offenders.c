@@ -65,6 +65,8 @@ static void blame(Tally *tally, HgSlice rule, HgSlice source_ip, HgSlice user)
 
 static void count_finding(Tally *tally, const HgLink *link)
 {
+    if (!link->finding)
+        return;
     tally->weight = 1 + link->repeats;
     if (link->call_rule.data && (tally->by == HG_BY_RULE || hg_rule_blames_caller(link->call_rule))) {
         tally->finding++;
@@ -79,10 +81,8 @@ static void count_finding(Tally *tally, const HgLink *link)
     if (wrote_it || (stopped && !link->misled && hg_rule_blames_caller(rule))) {
         blame(tally, rule, link->source_ip, link->user);
     } else if (link->suspects) {
-        for (guint i = 0; i < link->suspects->len; i++) {
-            const HgSuspect *suspect = &g_array_index(link->suspects, HgSuspect, i);
-            blame(tally, rule, suspect->source_ip, suspect->user);
-        }
+        for (size_t i = 0; i < link->suspect_count; i++)
+            blame(tally, rule, link->suspects[i].source_ip, link->suspects[i].user);
     } else if (tally->by == HG_BY_RULE || link->kind == HG_LINK_REGRESSION) {
         blame(tally, rule, HG_NO_SLICE, HG_NO_SLICE);
     }
@@ -94,15 +94,11 @@ GPtrArray *hg_offenders_rank(const GPtrArray *chains, HgRanking by)
     Tally tally = {by, known, g_ptr_array_new_with_free_func(g_free), 0, 0};
     for (guint c = 0; c < chains->len; c++) {
         const HgChain *chain = chains->pdata[c];
-        const GPtrArray *links = chain->links;
         g_autoptr(GList) past = chain->past ? g_hash_table_get_values(chain->past) : NULL;
         for (const GList *item = past; item; item = item->next)
             count_finding(&tally, item->data);
-        for (guint i = 0; i < links->len; i++) {
-            const HgLink *link = links->pdata[i];
-            if (link->finding)
-                count_finding(&tally, link);
-        }
+        for (guint i = 0; i < chain->links->len; i++)
+            count_finding(&tally, chain->links->pdata[i]);
     }
     g_ptr_array_sort(tally.all, compare_ranks);
     return tally.all;

@@ -1,8 +1,18 @@
+/* Lines are sorted by time in batches. Past the first they go to a temporary file, as a row of sorted runs
+ * that are merged as they are read; input that is in order makes one run. A window then mends what the clocks
+ * got wrong. */
 #include "audit/report/order.h"
 
 #include "audit/entry.h"
-#include "audit/sorter.h"
+#include "audit/reader.h"
 #include "thrift/value.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define BATCH_SIZE ((size_t)2 << 20)
+#define BLOCK_SIZE ((size_t)64 << 10)
 
 /* How far apart two guards' clocks may be, in time and in lines, and still leave commits in order. */
 #define CLOCK_SKEW (10 * G_TIME_SPAN_MINUTE)
@@ -10,18 +20,32 @@
 
 #define LIVES 4096
 
-/* What is sorted: this, and then the line's text. */
 typedef struct {
     int64_t time;
     int64_t log_start;
     uint64_t index;
+} Place;
+
+/* In memory and in the file, it is padded to a multiple of 8 bytes. */
+typedef struct {
+    Place place;
     HgPointer commits;   /* the pointer that it stored, or 0 */
     HgPointer builds_on; /* the pointer that was there before, or 0 */
-    guint table;         /* its name's hash */
-    uint8_t effect;      /* HgEffect, if it was applied */
-    bool unchecked;      /* so it may be a stale copy, and not the commit that brought its pointer */
+    uint64_t digest;
+    guint table;    /* its name's hash */
+    uint8_t effect; /* HgEffect, if it was applied */
+    bool unchecked; /* so it may be a stale copy, and not the commit that brought its pointer */
     bool overrides;
-} Place;
+    bool taken;
+    size_t len;
+    char text[];
+} Line;
+
+typedef struct {
+    off_t start, next, end;
+    GByteArray *block;
+    guint at; /* where its present line is in the block */
+} Run;
 
 /* One table's, within one log. */
 typedef struct {
@@ -32,19 +56,16 @@ typedef struct {
 
 struct HgOrder {
     bool one_table;
-    HgSorter *sorter;
     GHashTable *clocks; /* a name's hash to its Clock */
     int64_t log_start;
     uint64_t count;
+    GPtrArray *batch; /* Line */
+    size_t batch_size;
+    GArray *runs;
+    Place last; /* in the file */
+    FILE *file; /* or NULL */
+    char buffer[BLOCK_SIZE];
 };
-
-typedef struct {
-    Place place; /* its pointers are mixed with the table and its life, so that they match no other's */
-    uint64_t digest;
-    bool taken;
-    size_t len;
-    char text[];
-} Line;
 
 /* A table can get a pointer a second time after an override, or when it is dropped and made again. Each of
  * those begins a new life. Tables that share an entry only get more lives than they need. */
@@ -53,7 +74,8 @@ typedef struct {
     bool dropped;
 } Life;
 
-/* The lines that are next by time. */
+/* The lines that are next by time. Their pointers are mixed with the table and its life, so that they match
+ * no other's. */
 typedef struct {
     GQueue lines;
     GHashTable *digests;
@@ -64,10 +86,8 @@ typedef struct {
     HgTables *tables;
 } Window;
 
-static int compare_places(const void *left, const void *right)
+static int compare_places(const Place *a, const Place *b)
 {
-    const Place *a = left;
-    const Place *b = right;
     if (a->time != b->time)
         return a->time < b->time ? -1 : 1;
     if (a->log_start != b->log_start)
@@ -75,19 +95,128 @@ static int compare_places(const void *left, const void *right)
     return (a->index > b->index) - (a->index < b->index);
 }
 
+static int compare_lines(const void *a, const void *b)
+{
+    return compare_places(&(*(Line *const *)a)->place, &(*(Line *const *)b)->place);
+}
+
+static size_t size_of(size_t len)
+{
+    return (sizeof(Line) + len + 7) / 8 * 8;
+}
+
 HgOrder *hg_order_new(bool one_table)
 {
-    HgOrder *order = g_new(HgOrder, 1);
-    *order = (HgOrder){one_table, hg_sorter_new(compare_places),
-                       .clocks = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+    HgOrder *order = g_new0(HgOrder, 1);
+    order->one_table = one_table;
+    order->clocks = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    order->batch = g_ptr_array_new_with_free_func(g_free);
+    order->runs = g_array_new(false, false, sizeof(Run));
     return order;
 }
 
 void hg_order_free(HgOrder *order)
 {
-    hg_sorter_free(order->sorter);
+    if (order->file)
+        (void)fclose(order->file);
+    for (guint i = 0; i < order->runs->len; i++)
+        g_byte_array_unref(g_array_index(order->runs, Run, i).block);
+    g_array_unref(order->runs);
+    g_ptr_array_unref(order->batch);
     g_hash_table_unref(order->clocks);
     g_free(order);
+}
+
+static bool fail(int cause, GError **error)
+{
+    g_set_error(error, G_FILE_ERROR, G_FILE_ERROR_FAILED,
+                "cannot sort the records in %s: %s. Set TMPDIR to a folder with room for the logs.",
+                g_get_tmp_dir(), g_strerror(cause));
+    return false;
+}
+
+static bool spill(HgOrder *order, GError **error)
+{
+    if (!order->file) {
+        int fd = hg_temporary_file();
+        order->file = fd < 0 ? NULL : fdopen(fd, "w");
+        if (!order->file)
+            return fail(errno, error);
+        (void)setvbuf(order->file, order->buffer, _IOFBF, sizeof order->buffer);
+    }
+    g_ptr_array_sort(order->batch, compare_lines);
+    if (!order->runs->len || compare_places(&order->last, &((Line *)order->batch->pdata[0])->place) > 0)
+        g_array_append_val(order->runs, ((Run){.start = ftello(order->file), .block = g_byte_array_new()}));
+    for (guint i = 0; i < order->batch->len; i++) {
+        const Line *line = order->batch->pdata[i];
+        if (fwrite(line, size_of(line->len), 1, order->file) != 1)
+            return fail(errno, error);
+        order->last = line->place;
+    }
+    g_array_index(order->runs, Run, order->runs->len - 1).end = ftello(order->file);
+    g_ptr_array_set_size(order->batch, 0);
+    order->batch_size = 0;
+    return fflush(order->file) == 0 || fail(errno, error);
+}
+
+static const Line *present_line(const Run *run)
+{
+    return (const void *)(run->block->data + run->at);
+}
+
+static int compare_runs(const void *a, const void *b, void *data G_GNUC_UNUSED)
+{
+    return compare_places(&present_line(a)->place, &present_line(b)->place);
+}
+
+/* Reads until the block holds the run's present line whole, or the run is over. */
+static bool fill(const HgOrder *order, Run *run, GError **error)
+{
+    GByteArray *block = run->block;
+    while (run->next < run->end &&
+           (block->len - run->at < sizeof(Line) || block->len - run->at < size_of(present_line(run)->len))) {
+        guint kept = g_byte_array_remove_range(block, 0, run->at)->len;
+        size_t wanted = MIN(BLOCK_SIZE, (size_t)(run->end - run->next));
+        g_byte_array_set_size(block, kept + (guint)wanted);
+        ssize_t got = pread(fileno(order->file), block->data + kept, wanted, run->next);
+        if (got != (ssize_t)wanted)
+            return fail(got < 0 ? errno : EIO, error);
+        run->next += got;
+        run->at = 0;
+    }
+    return true;
+}
+
+/* Visits all lines by time. They are either all in the batch, or all in runs. */
+static bool visit_lines(HgOrder *order, void (*visit)(const Line *, void *), void *data, GError **error)
+{
+    if (order->file && order->batch->len && !spill(order, error))
+        return false;
+    g_ptr_array_sort(order->batch, compare_lines);
+    for (guint i = 0; i < order->batch->len; i++)
+        visit(order->batch->pdata[i], data);
+
+    g_autoptr(GSequence) runs = g_sequence_new(NULL);
+    for (guint i = 0; i < order->runs->len; i++) {
+        Run *run = &g_array_index(order->runs, Run, i);
+        run->next = run->start;
+        if (!fill(order, run, error))
+            return false;
+        g_sequence_insert_sorted(runs, run, compare_runs, NULL);
+    }
+    while (!g_sequence_is_empty(runs)) {
+        GSequenceIter *first = g_sequence_get_begin_iter(runs);
+        Run *run = g_sequence_get(first);
+        visit(present_line(run), data);
+        run->at += (guint)size_of(present_line(run)->len);
+        if (!fill(order, run, error))
+            return false;
+        if (run->at == run->block->len)
+            g_sequence_remove(first);
+        else
+            g_sequence_sort_changed(first, compare_runs, NULL);
+    }
+    return true;
 }
 
 void hg_order_begin_log(HgOrder *order, int64_t start)
@@ -98,20 +227,20 @@ void hg_order_begin_log(HgOrder *order, int64_t start)
 
 /* A record that builds on the line before it and has an earlier time shows that the clock was set back. Until
  * the clock has caught up, the order is that of the lines. */
-static void follow_clock(HgOrder *order, Place *place)
+static void follow_clock(HgOrder *order, Line *line)
 {
-    HgPointer pointer = place->commits ? place->commits : place->builds_on;
-    Clock *clock = g_hash_table_lookup(order->clocks, GUINT_TO_POINTER(place->table));
+    HgPointer pointer = line->commits ? line->commits : line->builds_on;
+    Clock *clock = g_hash_table_lookup(order->clocks, GUINT_TO_POINTER(line->table));
     if (clock) {
-        if (place->time < clock->time && place->builds_on == clock->pointer)
+        if (line->place.time < clock->time && line->builds_on == clock->pointer)
             clock->floor = clock->time;
-        place->time = MAX(place->time, clock->floor);
+        line->place.time = MAX(line->place.time, clock->floor);
     } else if (pointer) {
         clock = g_memdup2(&(Clock){.floor = INT64_MIN}, sizeof *clock);
-        g_hash_table_insert(order->clocks, GUINT_TO_POINTER(place->table), clock);
+        g_hash_table_insert(order->clocks, GUINT_TO_POINTER(line->table), clock);
     }
     if (pointer)
-        *clock = (Clock){place->time, pointer, clock->floor};
+        *clock = (Clock){line->place.time, pointer, clock->floor};
 }
 
 bool hg_order_add(HgOrder *order, HgSlice text, const HgRecord *record, const HgName *name, GError **error)
@@ -122,27 +251,31 @@ bool hg_order_add(HgOrder *order, HgSlice text, const HgRecord *record, const Hg
         (record->rule == HG_RULE_COMMIT || record->rule == HG_RULE_UNCHECKED || effect == HG_EFFECT_CREATE);
     bool names_base = is_commit && record->previous_location.len &&
                       !hg_mirror_advances(record->stored_location, record->sent_location);
-    Place place = {
-        .time = record->time,
-        .log_start = order->log_start,
-        .index = order->count++,
+    Line *line = g_malloc0(size_of(text.len));
+    *line = (Line){
+        .place = {record->time, order->log_start, order->count++},
         .commits = is_commit ? hg_pointer_of(record->sent_location) : 0,
         .builds_on = hg_pointer_of(names_base ? record->previous_location : record->stored_location),
+        .digest = hg_string_hash(text),
         .table = order->one_table ? 0 : name->hash,
         .effect = (uint8_t)effect,
         .unchecked = record->rule == HG_RULE_UNCHECKED,
         .overrides = record->rule == HG_RULE_DELIBERATE,
+        .len = text.len,
     };
-    follow_clock(order, &place);
-    return hg_sorter_add(order->sorter, (HgSlice){(const char *)&place, sizeof place}, text, error);
+    memcpy(line->text, text.data, text.len);
+    follow_clock(order, line);
+    g_ptr_array_add(order->batch, line);
+    order->batch_size += size_of(text.len);
+    return order->batch_size < BATCH_SIZE || spill(order, error);
 }
 
 /* The line that committed what `line` builds on, or NULL. Within one log no clock is off, so an unchecked
  * write that comes later there has put the pointer back. */
 static Line *find_committer(const Window *window, const Line *line)
 {
-    Line *found = g_hash_table_lookup(window->committers, &line->place.builds_on);
-    bool put_back = found && found->place.unchecked && found->place.log_start == line->place.log_start;
+    Line *found = g_hash_table_lookup(window->committers, &line->builds_on);
+    bool put_back = found && found->unchecked && found->place.log_start == line->place.log_start;
     return put_back || found == line ? NULL : found;
 }
 
@@ -164,46 +297,47 @@ static void feed_first(Window *window)
         if (!hg_entry_parse(&window->entry, (HgSlice){line->text, line->len}))
             hg_tables_add(window->tables, &window->entry.record, window->entry.rule);
     }
-    if (g_hash_table_lookup(window->committers, &first->place.commits) == first)
-        g_hash_table_remove(window->committers, &first->place.commits);
+    if (g_hash_table_lookup(window->committers, &first->commits) == first)
+        g_hash_table_remove(window->committers, &first->commits);
     g_hash_table_remove(window->digests, &first->digest);
     g_free(first);
 }
 
-static void mix_pointers(Window *window, Place *place)
+static void mix_pointers(Window *window, Line *line)
 {
-    Life *life = &window->lives[place->table % LIVES];
-    if (place->effect == HG_EFFECT_CREATE && life->dropped)
+    Life *life = &window->lives[line->table % LIVES];
+    if (line->effect == HG_EFFECT_CREATE && life->dropped)
         *life = (Life){life->number + 1, false};
-    uint64_t salt = life->number << 33 ^ (uint64_t)place->table << 1;
-    place->commits ^= place->commits ? salt : 0;
-    place->builds_on ^= place->builds_on ? salt : 0;
-    life->number += place->overrides;
-    life->dropped |= place->effect == HG_EFFECT_DROP || place->effect == HG_EFFECT_DROP_DATABASE;
+    uint64_t salt = life->number << 33 ^ (uint64_t)line->table << 1;
+    line->commits ^= line->commits ? salt : 0;
+    line->builds_on ^= line->builds_on ? salt : 0;
+    life->number += line->overrides;
+    life->dropped |= line->effect == HG_EFFECT_DROP || line->effect == HG_EFFECT_DROP_DATABASE;
 }
 
-static void take_line(HgSlice item, void *data)
+static void take_line(const Line *next, void *data)
 {
     Window *window = data;
-    const Place *place = (const void *)item.data;
-    HgSlice text = hg_slice_after(item, sizeof *place);
     /* A log and its rotated copy overlap. */
-    uint64_t digest = hg_string_hash(text);
-    if (g_hash_table_contains(window->digests, &digest))
+    if (g_hash_table_contains(window->digests, &next->digest))
         return;
-    while (
-        window->lines.length >= MOST_LINES ||
-        (window->lines.length && ((Line *)window->lines.head->data)->place.time + CLOCK_SKEW < place->time))
+    while (window->lines.length >= MOST_LINES ||
+           (window->lines.length &&
+            ((Line *)window->lines.head->data)->place.time + CLOCK_SKEW < next->place.time))
         feed_first(window);
 
-    Line *line = g_malloc(sizeof *line + text.len);
-    *line = (Line){*place, digest, .len = text.len};
-    memcpy(line->text, text.data, text.len);
-    mix_pointers(window, &line->place);
+    Line *line = g_memdup2(next, size_of(next->len));
+    mix_pointers(window, line);
     g_queue_push_tail(&window->lines, line);
     g_hash_table_add(window->digests, &line->digest);
-    if (line->place.commits && !g_hash_table_contains(window->committers, &line->place.commits))
-        g_hash_table_insert(window->committers, &line->place.commits, line);
+    if (line->commits && !g_hash_table_contains(window->committers, &line->commits))
+        g_hash_table_insert(window->committers, &line->commits, line);
+}
+
+static void recall_line(const Line *line, void *tables)
+{
+    hg_tables_recall(tables, line->commits, line->place.time);
+    hg_tables_recall(tables, line->builds_on, line->place.time);
 }
 
 bool hg_order_feed(HgOrder *order, HgTables *tables, GError **error)
@@ -212,21 +346,9 @@ bool hg_order_feed(HgOrder *order, HgTables *tables, GError **error)
     g_autoptr(GHashTable) committers = g_hash_table_new(g_int64_hash, g_int64_equal);
     g_autoptr(GPtrArray) due = g_ptr_array_new();
     Window window = {.digests = digests, .committers = committers, .due = due, .tables = tables};
-    bool done = hg_sorter_each(order->sorter, take_line, &window, error);
+    bool done = visit_lines(order, take_line, &window, error);
     while (window.lines.length)
         feed_first(&window);
     hg_entry_clear(&window.entry);
-    return done;
-}
-
-static void recall_line(HgSlice item, void *tables)
-{
-    const Place *place = (const void *)item.data;
-    hg_tables_recall(tables, place->commits, place->time);
-    hg_tables_recall(tables, place->builds_on, place->time);
-}
-
-bool hg_order_recall(HgOrder *order, HgTables *tables, GError **error)
-{
-    return hg_sorter_each(order->sorter, recall_line, tables, error);
+    return done && (!hg_tables_have_doubts(tables) || visit_lines(order, recall_line, tables, error));
 }

@@ -16,7 +16,5 @@ void hg_order_begin_log(HgOrder *order, int64_t start);
 /* `record` is what `text` says, and `name` is its table. */
 bool hg_order_add(HgOrder *order, HgSlice text, const HgRecord *record, const HgName *name, GError **error);
 
-/* These go through all lines. The first adds them to `tables`, and the second has it hg_tables_recall their
- * pointers. */
+/* Adds all lines to `tables`, and settles its doubts. It may be called again. */
 bool hg_order_feed(HgOrder *order, HgTables *tables, GError **error);
-bool hg_order_recall(HgOrder *order, HgTables *tables, GError **error);

@@ -1,8 +1,6 @@
 #include "audit/report/prose.h"
 
 #include "audit/report/offenders.h"
-#include "audit/report/repair.h"
-#include "audit/report/tables.h"
 #include "base/text.h"
 #include "base/time.h"
 
@@ -10,27 +8,50 @@
 
 #define SHOWN_OFFENDERS 10
 
-static void append_or(GString *out, HgSlice text, const char *otherwise)
+const char *hg_link_kind_name(HgLinkKind kind)
 {
-    hg_text_append(out, text.data ? text : hg_slice_of(otherwise));
+    static const char *const names[] = {
+        [HG_LINK_CREATE] = "create",         [HG_LINK_SEEN] = "seen",
+        [HG_LINK_COMMIT] = "commit",         [HG_LINK_UNSURE] = "unsure",
+        [HG_LINK_REGRESSION] = "regression", [HG_LINK_FORK] = "fork",
+        [HG_LINK_RESTORE] = "restore",       [HG_LINK_OVERRIDE] = "override",
+        [HG_LINK_RENAME] = "rename",         [HG_LINK_DROP] = "drop",
+        [HG_LINK_FINDING] = "finding",       [HG_LINK_FOLD] = "commits",
+        [HG_LINK_PARTITIONS] = "partitions",
+    };
+    return names[kind];
+}
+
+const char *hg_fate_name(HgFate fate)
+{
+    static const char *const names[] = {
+        [HG_FATE_NONE] = NULL,
+        [HG_FATE_KEPT] = "kept",
+        [HG_FATE_LOST] = "lost",
+        [HG_FATE_ABANDONED] = "abandoned",
+    };
+    return names[fate];
+}
+
+/* Appends our own words, and then `text` as printable, or `otherwise` if it is absent. */
+static void append(GString *out, const char *words, HgSlice text, const char *otherwise)
+{
+    hg_text_append(g_string_append(out, words), text.data ? text : hg_slice_of(otherwise));
 }
 
 void hg_prose_caller(GString *out, HgSlice source_ip, uint16_t port, HgSlice user)
 {
     bool brackets = port && source_ip.data && memchr(source_ip.data, ':', source_ip.len);
-    g_string_append(out, brackets ? "[" : "");
-    append_or(out, source_ip, "(unknown source)");
+    append(out, brackets ? "[" : "", source_ip, "(unknown source)");
     if (port)
         g_string_append_printf(out, "%s:%u", brackets ? "]" : "", port);
-    g_string_append_c(out, ' ');
-    append_or(out, user, "(unknown user)");
+    append(out, " ", user, "(unknown user)");
 }
 
 void hg_prose_suspect(GString *out, const HgSuspect *suspect)
 {
     hg_prose_caller(out, suspect->source_ip, 0, suspect->user);
-    g_string_append(out, ", ");
-    append_or(out, suspect->method, "a call");
+    append(out, ", ", suspect->method, "a call");
     g_string_append_printf(out, " at %s", hg_time_text(suspect->time).text);
 }
 
@@ -72,26 +93,19 @@ const char *hg_prose_label(const HgLink *link)
 
 HgSlice hg_prose_explanation(const HgLink *link)
 {
-    if (link->reason.data)
-        return link->reason;
-    switch (link->kind) {
-    case HG_LINK_SEEN:
-        return HG_LITERAL("No record shows this commit being made.");
-    case HG_LINK_UNSURE:
-        return HG_LITERAL("The server's reply never came, and no later record has this pointer.");
-    case HG_LINK_REGRESSION:
-        return link->inferred
-                   ? HG_LITERAL("The pointer had gone back by this time. No record shows the write, so "
-                                "it went round the guard or came from within the server.")
-                   : HG_LITERAL("This call put an older pointer back.");
-    case HG_LINK_RESTORE:
+    static const char *const usual[HG_LINK_KIND_COUNT] = {
+        [HG_LINK_SEEN] = "No record shows this commit being made.",
+        [HG_LINK_UNSURE] = "The server's reply never came, and no later record has this pointer.",
+        [HG_LINK_REGRESSION] = "This call put an older pointer back.",
+        [HG_LINK_RESTORE] =
+            "The undone commits came back with a client's or a listener's copy, not by a guard.",
+        [HG_LINK_FORK] = "This commit builds on an older one than the newest.",
+    };
+    if (!link->reason.data && link->kind == HG_LINK_REGRESSION && link->inferred)
         return HG_LITERAL(
-            "The undone commits came back with a client's or a listener's copy, not by a guard.");
-    case HG_LINK_FORK:
-        return HG_LITERAL("This commit builds on an older one than the newest.");
-    default:
-        return HG_NO_SLICE;
-    }
+            "The pointer had gone back by this time. No record shows the write, so it went round "
+            "the guard or came from within the server.");
+    return link->reason.data ? link->reason : hg_slice_of(usual[link->kind]);
 }
 
 const char *hg_prose_files_label(const HgLink *link)
@@ -115,15 +129,14 @@ static void append_detail(GString *out, const char *label, HgSlice text)
 {
     if (!text.data)
         return;
-    g_string_append(g_string_append(g_string_append(out, "    "), label), *label ? ": " : "");
-    hg_text_append(out, text);
+    g_string_append(g_string_append(out, "    "), label);
+    append(out, *label ? ": " : "", text, "");
     g_string_append_c(out, '\n');
 }
 
 static void append_lost(GString *out, HgSlice location, HgSnapshot snapshot)
 {
-    g_string_append(out, "    lost: ");
-    hg_text_append(out, location);
+    append(out, "    lost: ", location, "");
     hg_prose_snapshot(out, snapshot);
     g_string_append_c(out, '\n');
 }
@@ -131,8 +144,7 @@ static void append_lost(GString *out, HgSlice location, HgSnapshot snapshot)
 static void append_suspects(GString *out, const HgSuspect *suspects, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        g_string_append(out, "    suspect: ");
-        hg_prose_suspect(out, &suspects[i]);
+        hg_prose_suspect(g_string_append(out, "    suspect: "), &suspects[i]);
         g_string_append_c(out, '\n');
     }
 }
@@ -141,21 +153,17 @@ void hg_prose_finding(GString *out, const HgRecord *record)
 {
     g_autoptr(HgName) name = hg_record_name(record);
     g_autofree char *table = hg_name_printable(name);
-    hg_time_append(out, record->time);
-    g_string_append_printf(out, "  %s  %s (%s)\n    %s: ", table, hg_rule_name(record->rule),
-                           verdict_label(record->mode, record->verdict),
+    g_string_append_printf(out, "%s  %s  %s (%s)\n    %s: ", hg_time_text(record->time).text, table,
+                           hg_rule_name(record->rule), verdict_label(record->mode, record->verdict),
                            record->verdict == HG_VERDICT_ALERT ? "seen by" : "from");
     hg_prose_caller(out, record->source_ip, record->source_port, record->user);
-    g_string_append(out, ", ");
-    append_or(out, record->method, "a call");
+    append(out, ", ", record->method, "a call");
     g_string_append_c(out, '\n');
     append_detail(out, "", record->reason);
     append_detail(out, "stored", record->stored_location);
     append_detail(out, "sent", record->sent_location);
-    for (size_t i = 0; i < record->change_count; i++) {
-        g_string_append(out, i ? ", " : "    changes: ");
-        hg_text_append(out, record->changes[i]);
-    }
+    for (size_t i = 0; i < record->change_count; i++)
+        append(out, i ? ", " : "    changes: ", record->changes[i], "");
     g_string_append(out, record->change_count ? "\n" : "");
     for (size_t i = 0; i < record->lost_count; i++)
         append_lost(out, record->lost_locations[i],
@@ -173,24 +181,20 @@ static void append_link(GString *out, const HgLink *link)
         g_string_append_c(out, grave ? g_ascii_toupper(*letter) : *letter);
     while (out->len < start + label_width)
         g_string_append_c(out, ' ');
-    if (link->location.data) {
-        g_string_append(out, link->kind == HG_LINK_REGRESSION ? "  back to " : "  ");
-        hg_text_append(out, hg_prose_file_name(link->location));
-    }
-    if (link->source_ip.data) {
-        g_string_append(out, "  ");
-        hg_prose_caller(out, link->source_ip, link->source_port, link->user);
-    }
+    if (link->location.data)
+        append(out, link->kind == HG_LINK_REGRESSION ? "  back to " : "  ",
+               hg_prose_file_name(link->location), "");
+    if (link->source_ip.data)
+        hg_prose_caller(g_string_append(out, "  "), link->source_ip, link->source_port, link->user);
     if (link->fate == HG_FATE_LOST || link->fate == HG_FATE_ABANDONED)
         g_string_append(out, link->fate == HG_FATE_LOST ? "  LOST" : "  abandoned");
     g_string_append_c(out, '\n');
     g_autofree char *rule = link->verdict != HG_VERDICT_PASS ? hg_text_printable(link->rule) : g_strdup("");
     HgSlice explanation = hg_prose_explanation(link);
     append_detail(out, rule, explanation.data || !*rule ? explanation : HG_LITERAL("no reason given"));
-    for (guint i = 0; link->files && i < link->files->len; i++)
-        append_detail(out, hg_prose_files_label(link), g_array_index(link->files, HgSlice, i));
-    if (link->suspects)
-        append_suspects(out, &g_array_index(link->suspects, HgSuspect, 0), link->suspects->len);
+    for (size_t i = 0; i < link->file_count; i++)
+        append_detail(out, hg_prose_files_label(link), link->files[i]);
+    append_suspects(out, link->suspects, link->suspect_count);
 }
 
 void hg_prose_write_links(const HgChain *chain, FILE *out)
@@ -212,8 +216,7 @@ static void append_offenders(GString *out, const GPtrArray *chains)
         const HgOffender *offender = offenders->pdata[i];
         g_string_append_printf(out, "%8" PRIu64 "  ", offender->findings);
         hg_prose_caller(out, offender->source_ip, 0, offender->user);
-        g_string_append(out, "  ");
-        append_or(out, offender->rule, "");
+        append(out, "  ", offender->rule, "");
         g_string_append_c(out, '\n');
     }
     if (offenders->len > SHOWN_OFFENDERS)
@@ -236,14 +239,6 @@ static void append_paragraph(GString *out, const char *text)
     g_string_append_c(out, '\n');
 }
 
-static void append_step(GString *out, const HgRepairStep *step)
-{
-    if (!step->advice)
-        return;
-    append_paragraph(out, step->advice);
-    g_string_append_printf(out, "\n    %s\n\n", step->command);
-}
-
 static void append_repairs(GString *out, const HgChain *chain)
 {
     g_autoptr(GArray) branches = hg_chain_branches(chain);
@@ -257,9 +252,12 @@ static void append_repairs(GString *out, const HgChain *chain)
             const HgLink *lost = branch->lost->pdata[k];
             append_lost(out, lost->location, lost->snapshot);
         }
-        append_step(out, &repair.recover);
-        append_step(out, &repair.repoint);
-        append_step(out, &repair.accept);
+        for (size_t step = 0; step < HG_STEP_COUNT; step++) {
+            if (repair.advice[step]) {
+                append_paragraph(out, repair.advice[step]);
+                g_string_append_printf(out, "\n    %s\n\n", repair.command[step]);
+            }
+        }
         g_string_truncate(out, out->len - 1);
     }
 }

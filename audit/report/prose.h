@@ -3,6 +3,10 @@
 
 #include "audit/report/summary.h"
 
+/* The names in `history --format json`. */
+const char *hg_link_kind_name(HgLinkKind kind);
+const char *hg_fate_name(HgFate fate);
+
 /* "10.0.0.7:40112 flink". The port is left out if it is 0. */
 void hg_prose_caller(GString *out, HgSlice source_ip, uint16_t port, HgSlice user);
 

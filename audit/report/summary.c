@@ -13,8 +13,9 @@ static char *printable(const char *text)
     return g_string_free(out, false);
 }
 
-void hg_summary_init(HgSummary *summary, const char *command, const char *subject)
+HgSummary *hg_summary_new(const char *command, const char *subject)
 {
+    HgSummary *summary = g_new(HgSummary, 1);
     *summary = (HgSummary){
         .command = command,
         .subject = printable(subject),
@@ -22,23 +23,26 @@ void hg_summary_init(HgSummary *summary, const char *command, const char *subjec
         .warnings.kept = g_ptr_array_new_with_free_func(g_free),
         .differences.kept = g_ptr_array_new_with_free_func(g_free),
         .errors.kept = g_ptr_array_new_with_free_func(g_free),
+        .chains = g_ptr_array_new(),
     };
+    return summary;
 }
 
-void hg_summary_clear(HgSummary *summary)
+void hg_summary_free(HgSummary *summary)
 {
-    g_clear_pointer(&summary->subject, g_free);
-    g_clear_pointer(&summary->counts, g_array_unref);
-    g_clear_pointer(&summary->warnings.kept, g_ptr_array_unref);
-    g_clear_pointer(&summary->errors.kept, g_ptr_array_unref);
-    g_clear_pointer(&summary->differences.kept, g_ptr_array_unref);
-    g_clear_pointer(&summary->chains, g_ptr_array_unref);
+    g_free(summary->subject);
+    g_array_unref(summary->counts);
+    g_ptr_array_unref(summary->warnings.kept);
+    g_ptr_array_unref(summary->errors.kept);
+    g_ptr_array_unref(summary->differences.kept);
+    g_ptr_array_unref(summary->chains);
+    g_clear_pointer(&summary->tables, hg_tables_free);
+    g_free(summary);
 }
 
 void hg_summary_count(HgSummary *summary, const char *name, uint64_t value)
 {
-    HgCount count = {name, value};
-    g_array_append_val(summary->counts, count);
+    g_array_append_val(summary->counts, ((HgCount){name, value}));
 }
 
 char *hg_summary_headline(const HgSummary *summary)
@@ -59,7 +63,7 @@ char *hg_summary_headline(const HgSummary *summary)
 
     guint states[HG_STATE_DROPPED + 1] = {0};
     for (guint i = 0; i < count; i++)
-        states[hg_chain_state(summary->chains->pdata[i])]++;
+        states[((HgChain *)summary->chains->pdata[i])->state]++;
     for (HgTableState state = HG_STATE_FORKED; state <= HG_STATE_REGRESSED; state++) {
         if (states[state])
             g_string_append_printf(text, "; %u table%s %s", states[state],
@@ -81,6 +85,15 @@ void hg_notes_add(HgNotes *notes, const char *format, ...)
     g_autofree char *text = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     g_ptr_array_add(notes->kept, printable(text));
+}
+
+void hg_markup_printf(GString *out, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *markup = g_markup_vprintf_escaped(format, arguments);
+    va_end(arguments);
+    g_string_append(out, markup);
 }
 
 void hg_output_drain(GString *text, FILE *out)

@@ -1,7 +1,7 @@
 /* All that a report says besides its records, for each format to draw. */
 #pragma once
 
-#include "audit/report/branch.h"
+#include "audit/report/tables.h"
 
 #include <stdio.h>
 
@@ -25,13 +25,14 @@ typedef struct {
     HgNotes differences; /* all are kept */
     uint64_t findings;
     uint64_t allowed;  /* how many findings still pass */
-    GPtrArray *chains; /* those to draw, the worst first; borrowed from their HgTables */
+    HgTables *tables;  /* or NULL */
+    GPtrArray *chains; /* those of them to draw, assessed, the worst first */
     bool lists_damage; /* they are the damaged tables, pruned, so there are no events to draw */
 } HgSummary;
 
-void hg_summary_init(HgSummary *summary, const char *command, const char *subject);
-void hg_summary_clear(HgSummary *summary);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(HgSummary, hg_summary_clear)
+HgSummary *hg_summary_new(const char *command, const char *subject);
+void hg_summary_free(HgSummary *summary);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(HgSummary, hg_summary_free)
 
 /* Appends a count. `name` must outlive the summary. */
 void hg_summary_count(HgSummary *summary, const char *name, uint64_t value);
@@ -41,6 +42,9 @@ char *hg_summary_headline(const HgSummary *summary);
 
 /* The sentence may hold any bytes. */
 void hg_notes_add(HgNotes *notes, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* Appends `format` as HTML or XML, and escapes the arguments. They must be printable, or lines that are. */
+void hg_markup_printf(GString *out, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* Writes out and empties `text`. Errors stay in the stream, for ferror. */
 void hg_output_drain(GString *text, FILE *out);

@@ -1,4 +1,4 @@
-audit_sources += files('page.c', 'timeline.c')
+audit_sources += files('page.c')
 audit_sources += custom_target(
   'style',
   input: 'report.css',

@@ -1,8 +1,6 @@
 #include "audit/report/html/page.h"
 #include "audit/report/offenders.h"
 #include "audit/report/prose.h"
-#include "audit/report/repair.h"
-#include "audit/report/tables.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -76,7 +74,7 @@ static void alert(HgChain *chain, HgRule rule, const char *stored, const char *s
 }
 
 /* Each link as kind:pointer, with ! if it is lost, ~ if abandoned, and ? if it has suspects. */
-static void assert_story(const HgChain *chain, HgTableState state, const char *expected)
+static void assert_story(HgChain *chain, HgTableState state, const char *expected)
 {
     g_autoptr(GString) story = g_string_new(NULL);
     for (guint i = 0; i < chain->links->len; i++) {
@@ -88,7 +86,7 @@ static void assert_story(const HgChain *chain, HgTableState state, const char *e
                 link->fate == HG_FATE_ABANDONED ? "~" : "", link->suspects ? "?" : "");
     }
     assert_string_equal(story->str, expected);
-    assert_int_equal(hg_chain_state(chain), state);
+    assert_int_equal(hg_chain_assess(chain), state);
 }
 
 static HgRepair only_repair(const HgChain *chain)
@@ -203,7 +201,7 @@ static void a_table_made_again_starts_a_new_line(void **state G_GNUC_UNUSED)
     HgRecord record = call(HG_MODE_ENFORCE, HG_RULE_PLAIN, NULL, "m0");
     record.method = HG_LITERAL("drop_table");
     add(chain, record);
-    assert_int_equal(hg_chain_state(chain), HG_STATE_DROPPED);
+    assert_int_equal(hg_chain_assess(chain), HG_STATE_DROPPED);
     record.method = HG_LITERAL("create_table");
     add(chain, record);
     assert_story(chain, HG_STATE_HEALTHY, "seen:m0 commit:m1 drop: create:m0");
@@ -214,9 +212,9 @@ static void a_log_that_starts_at_the_alert_still_names_the_repair(void **state G
     g_autoptr(HgChain) chain = new_chain(false);
     alert(chain, HG_RULE_REGRESSED, "it's;${x}\\", NULL, "m2 m3");
     g_auto(HgRepair) repair = only_repair(chain);
-    assert_null(repair.recover.command);
+    assert_null(repair.command[HG_STEP_RECOVER]);
     assert_string_equal(
-        repair.repoint.sql,
+        repair.sql[HG_STEP_REPOINT],
         "ALTER TABLE `sales`.`orders` SET TBLPROPERTIES ('metadata_location'='m3', "
         "'previous_metadata_location'='m2', 'hms-guard.replaces'='it\\'s\\073\\044{x}\\\\');");
 }
@@ -229,7 +227,7 @@ static void a_dropped_pointer_is_repaired_with_the_table_type(void **state G_GNU
     alert(chain, HG_RULE_REGRESSED, NULL, NULL, "m1");
     assert_story(chain, HG_STATE_REGRESSED, "seen:m0 commit:m1! regression:?");
     g_auto(HgRepair) repair = only_repair(chain);
-    assert_string_equal(repair.repoint.sql,
+    assert_string_equal(repair.sql[HG_STEP_REPOINT],
                         "ALTER TABLE `sales`.`orders` SET TBLPROPERTIES ('metadata_location'='m1', "
                         "'previous_metadata_location'='m0', 'table_type'='ICEBERG');");
 }
@@ -255,11 +253,11 @@ static void a_regression_into_a_fold_still_repairs_to_the_newest_commit(void **s
     stale_write(chain, HG_MODE_REPLAY, "m30", "m15");
     alert(chain, HG_RULE_REGRESSED, "m15", NULL,
           "m16 m17 m18 m19 m20 m21 m22 m23 m24 m25 m26 m27 m28 m29 m30");
-    assert_int_equal(hg_chain_state(chain), HG_STATE_REGRESSED);
-    assert_int_equal(chain->incident->files->len, 15);
+    assert_int_equal(hg_chain_assess(chain), HG_STATE_REGRESSED);
+    assert_int_equal(chain->incident->file_count, 15);
     g_auto(HgRepair) repair = only_repair(chain);
-    assert_non_null(strstr(repair.repoint.sql, "('metadata_location'='m30'"));
-    assert_non_null(strstr(repair.repoint.sql, "'hms-guard.replaces'='m15'"));
+    assert_non_null(strstr(repair.sql[HG_STEP_REPOINT], "('metadata_location'='m30'"));
+    assert_non_null(strstr(repair.sql[HG_STEP_REPOINT], "'hms-guard.replaces'='m15'"));
 }
 
 /* A model that knows each commit's parent says what is lost; the chain sees only the commits' records. */
@@ -335,20 +333,19 @@ static void records_that_contradict_each_other_keep_the_chain_sound(void **state
     FILE *nowhere = fopen("/dev/null", "we");
     for (guint32 seed = 0; seed < 300; seed++) {
         g_autoptr(GRand) random = g_rand_new_with_seed(seed);
-        g_autoptr(HgTables) tables = hg_tables_new(seed % 2 ? WINDOW : 0);
+        g_autoptr(HgTables) tables = hg_tables_new(seed % 2 ? WINDOW : 0, NULL);
         for (int i = 0, newest = 1; i < 60; i++)
             add_nonsense(tables, random, &newest, (const char *const *)pointers->pdata);
-        g_auto(HgSummary) summary;
-        hg_summary_init(&summary, "replay", "nonsense");
-        summary.chains = hg_tables_troubled(tables);
-        for (guint i = 0; i < summary.chains->len; i++) {
-            for (const HgLink *link = ((HgChain *)summary.chains->pdata[i])->current; link;
+        g_autoptr(HgSummary) summary = hg_summary_new("replay", "nonsense");
+        hg_tables_list(tables, false, summary->chains);
+        for (guint i = 0; i < summary->chains->len; i++) {
+            for (const HgLink *link = ((HgChain *)summary->chains->pdata[i])->current; link;
                  link = link->parent)
                 assert_int_equal(link->fate, HG_FATE_KEPT);
-            hg_prose_write_links(summary.chains->pdata[i], nowhere);
+            hg_prose_write_links(summary->chains->pdata[i], nowhere);
         }
-        hg_prose_write_summary(&summary, nowhere);
-        hg_page_write(&summary, nowhere);
+        hg_prose_write_summary(summary, nowhere);
+        hg_page_write(summary, nowhere);
     }
     assert_int_equal(fclose(nowhere), 0);
 }

@@ -1,6 +1,5 @@
 #include "audit/entry.h"
 #include "audit/json.h"
-#include "audit/scan.h"
 #include "base/time.h"
 
 #include <setjmp.h>
@@ -90,15 +89,12 @@ static void any_bytes_make_valid_json_and_valid_text_survives(void **state G_GNU
         g_autofree char *bytes = g_malloc(len);
         for (size_t i = 0; i < len; i++)
             bytes[i] = alphabet[g_rand_int_range(random, 0, sizeof alphabet - 1)];
-        json_t *parsed = hg_json_text((HgSlice){bytes, len});
-        json_t *expected = json_stringn(bytes, len);
+        json_auto_t *expected = json_stringn(bytes, len);
         g_autoptr(GString) text = g_string_new(NULL);
         hg_json_append_text(text, (HgSlice){bytes, len});
         json_auto_t *written = json_loadb(text->str, text->len, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
-        assert_true(json_is_string(parsed) && json_equal(parsed, written));
-        assert_true(!expected || json_equal(parsed, expected));
-        json_decref(parsed);
-        json_decref(expected);
+        assert_true(json_is_string(written));
+        assert_true(!expected || json_equal(written, expected));
     }
 }
 
@@ -108,18 +104,18 @@ static void the_scanner_reads_each_string_as_jansson_does(void **state G_GNUC_UN
                                          "\\u00e9", "\\u0000", "\\ud83d\\ude00", "\xc3\xa9", "}",
                                          "]",       "\\x",     "\\u12",          "\""};
     g_autoptr(GRand) random = g_rand_new_with_seed(2);
-    g_autoptr(GString) spare = g_string_new(NULL);
+    g_auto(HgEntry) entry = {0};
     for (int round = 0; round < 5000; round++) {
         g_autoptr(GString) text = g_string_new("\"");
         for (int count = g_rand_int_range(random, 0, 5); count > 0; count--)
             g_string_append(text, pieces[g_rand_int_range(random, 0, G_N_ELEMENTS(pieces))]);
         g_string_append_c(text, '"');
         json_auto_t *expected = json_loads(text->str, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
-        HgJsonScan scan = hg_scan_new(hg_slice_of_string(text), spare);
-        HgSlice read = hg_scan_text(&scan);
-        assert_int_equal(hg_scan_is_done(&scan), expected != NULL);
-        assert_true(!expected || hg_slice_equal(read, (HgSlice){json_string_value(expected),
-                                                                json_string_length(expected)}));
+        g_autofree char *line = g_strdup_printf("{\"rule\":%s}", text->str);
+        hg_entry_parse(&entry, hg_slice_of(line));
+        assert_int_equal(entry.whole, expected != NULL);
+        assert_true(!expected || hg_slice_equal(entry.rule, (HgSlice){json_string_value(expected),
+                                                                      json_string_length(expected)}));
     }
 }
 
