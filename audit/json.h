@@ -30,8 +30,7 @@ void hg_json_append_member(GString *out, const char *key, HgSlice text);
 void hg_json_append_word(GString *out, const char *key, const char *word);
 void hg_json_append_list(GString *out, const char *key, const HgSlice *items, size_t count);
 
-/* These append members to one that has some. They leave out unknown snapshots, and a count of 0 partitions.
- */
+/* These go after its first member. They leave out unknown snapshots, and a count of 0 partitions. */
 void hg_json_append_suspects(GString *out, const HgSuspect *suspects, size_t count);
 void hg_json_append_snapshot(GString *out, HgSnapshot snapshot);
 void hg_json_append_lost(GString *out, const HgSlice *locations, const HgSnapshot *snapshots, size_t count);

@@ -1,12 +1,25 @@
 #include "audit/capture/capture.h"
 
 #include "audit/capture/note.h"
-#include "audit/capture/pcapng.h"
+#include "audit/capture/segment.h"
 #include "base/spool.h"
 #include "thrift/transport/tap.h"
 #include "thrift/writer.h"
 
 #define QUEUE_CAPACITY ((size_t)64 * 1024 * 1024)
+
+#define APPLICATION "hms-guard " HG_VERSION
+
+/* Of pcapng. Its numbers are in this machine's byte order, which the magic number tells the reader. */
+enum {
+    BLOCK_SECTION = 0x0a0d0d0a,
+    BLOCK_INTERFACE = 1,
+    BLOCK_PACKET = 6,
+    BYTE_ORDER_MAGIC = 0x1a2b3c4d,
+    OPTION_APPLICATION = 4,
+    OPTION_TIME_RESOLUTION = 9,
+    SNAP_LENGTH = 262144,
+};
 
 struct HgCapture {
     HgSpool *spool;
@@ -33,20 +46,47 @@ struct HgCaptureFlow {
     bool client_gone;
 };
 
-static void write_block(HgCapture *capture)
+/* Leaves room for the type and size, before the start of the body. */
+static GByteArray *begin_block(HgCapture *capture, const void *body, guint size)
 {
-    hg_spool_add(capture->spool, hg_slice_of_array(capture->block));
-    capture->written += capture->block->len;
-    g_byte_array_set_size(capture->block, 0);
+    return g_byte_array_append(g_byte_array_set_size(capture->block, 2 * sizeof(uint32_t)), body, size);
+}
+
+static void write_block(HgCapture *capture, uint32_t type)
+{
+    GByteArray *block =
+        g_byte_array_append(capture->block, (const guint8 *)"\0\0\0", -capture->block->len % 4);
+    const uint32_t head[] = {type, block->len + sizeof(uint32_t)};
+    memcpy(block->data, head, sizeof head);
+    g_byte_array_append(block, (const guint8 *)&head[1], sizeof head[1]);
+    hg_spool_add(capture->spool, hg_slice_of_array(block));
+    capture->written += block->len;
 }
 
 static void start_file(HgCapture *capture, unsigned keep)
 {
+    /* Each has one option, whose value ends in zeros that pad it and end the options. */
+    static const struct {
+        uint32_t magic;
+        uint16_t version[2];
+        int32_t length[2]; /* unknown */
+        uint16_t option, len;
+        char value[(sizeof APPLICATION + 6) / 4 * 4];
+    } section = {BYTE_ORDER_MAGIC, {1, 0}, {-1, -1}, OPTION_APPLICATION, sizeof APPLICATION - 1, APPLICATION};
+    static const struct {
+        uint16_t link, reserved;
+        uint32_t snap_length;
+        uint16_t option, len;
+        char value[8];
+    } interface = {HG_LINK_ETHERNET, 0, SNAP_LENGTH, OPTION_TIME_RESOLUTION, 1, {9 /* nanoseconds */}};
+
     hg_spool_rotate(capture->spool, keep);
     capture->file++;
     capture->written = 0;
-    hg_pcapng_append_header(capture->block);
-    write_block(capture);
+    begin_block(capture, &section, sizeof section);
+    write_block(capture, BLOCK_SECTION);
+    begin_block(capture, &interface, sizeof interface);
+    write_block(capture, BLOCK_INTERFACE);
 }
 
 HgCapture *hg_capture_open(const char *path, size_t file_size, unsigned file_count, GError **error)
@@ -94,6 +134,17 @@ static int64_t packet_time(HgCapture *capture, int64_t microseconds)
     return capture->last_time;
 }
 
+static void write_packet(HgCapture *capture, const HgSegment *segment)
+{
+    /* The interface, the time, and the length as captured and on the wire. */
+    uint32_t head[] = {0, (uint32_t)((uint64_t)segment->time >> 32), (uint32_t)segment->time, 0, 0};
+    guint frame = begin_block(capture, head, sizeof head)->len;
+    hg_segment_append_frame(segment, capture->block);
+    head[3] = head[4] = capture->block->len - frame;
+    memcpy(capture->block->data + frame - sizeof head, head, sizeof head);
+    write_block(capture, BLOCK_PACKET);
+}
+
 static void write_segment(HgCaptureFlow *flow, HgSegmentKind kind, unsigned flags, HgSlice payload)
 {
     HgCapture *capture = flow->capture;
@@ -112,8 +163,7 @@ static void write_segment(HgCaptureFlow *flow, HgSegmentKind kind, unsigned flag
             .flags = flags,
             .payload = payload,
         };
-        hg_pcapng_append_segment(&segment, capture->block);
-        write_block(capture);
+        write_packet(capture, &segment);
     }
     /* The numbers go on while the capture is stopped, so that a reader sees the gap. */
     if (kind != HG_SEGMENT_NOTE)
@@ -189,15 +239,15 @@ static void write_stand_in(HgCaptureFlow *flow, HgDirection direction, const HgH
     write_bytes(flow, direction, hg_slice_of_bytes(message));
 }
 
-static bool is_secret(const HgHeader *header)
+static bool is_secret(const HgMethod *method)
 {
-    return header->method->flags & HG_METHOD_SECRET;
+    return method->flags & HG_METHOD_SECRET;
 }
 
 static void call_begins(void *owner, const HgHeader *header)
 {
     HgCaptureFlow *flow = owner;
-    if (!is_secret(header))
+    if (!is_secret(header->method))
         hg_wire_gather(hg_tap_wire(flow->tap), HG_TO_SERVER, HG_GATHER_PARTS);
 }
 
@@ -211,7 +261,7 @@ static void *call_ends(void *owner, HgMessage *call)
         flow->user = user ? g_bytes_ref(user) : NULL;
         introduce(flow, true);
     }
-    if (is_secret(&call->header))
+    if (is_secret(call->header.method))
         write_stand_in(flow, HG_TO_SERVER, &call->header, 0);
     else
         write_part(flow, HG_TO_SERVER, hg_slice_of_bytes(call->bytes));
@@ -221,8 +271,7 @@ static void *call_ends(void *owner, HgMessage *call)
 static void reply_begins(void *owner, void *token, const HgHeader *header)
 {
     HgCaptureFlow *flow = owner;
-    const HgMethod *method = token;
-    if (!(method->flags & HG_METHOD_SECRET) && header->type != HG_MESSAGE_REJECTED)
+    if (!is_secret(token) && header->type != HG_MESSAGE_REJECTED)
         hg_wire_gather(hg_tap_wire(flow->tap), HG_TO_CLIENT, HG_GATHER_PARTS);
 }
 
@@ -233,7 +282,7 @@ static void reply_ends(void *owner, G_GNUC_UNUSED void *token, const HgHeader *c
         HgHeader exception = *call;
         exception.type = HG_MESSAGE_EXCEPTION;
         write_stand_in(owner, HG_TO_CLIENT, &exception, 0);
-    } else if (is_secret(call)) {
+    } else if (is_secret(call->method)) {
         write_stand_in(owner, HG_TO_CLIENT, &reply->header, reply->result_field);
     } else {
         write_part(owner, HG_TO_CLIENT, hg_slice_of_bytes(reply->bytes));

@@ -1,6 +1,5 @@
 audit_sources += files(
   'capture.c',
   'note.c',
-  'pcapng.c',
   'segment.c',
 )

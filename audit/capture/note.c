@@ -29,48 +29,36 @@ char *hg_note_format(const HgNote *note)
     return g_string_free(text, FALSE);
 }
 
-static void read_value(const char *escaped, GBytes **value)
+static uint64_t read_number(char **pairs, const char *key)
 {
-    if (!*value)
-        *value = g_uri_unescape_bytes(escaped, -1, NULL, NULL);
+    const char *digits = g_environ_getenv(pairs, key);
+    return digits ? g_ascii_strtoull(digits, NULL, 10) : 0;
 }
 
-static HgVerdict read_verdict(const char *name)
+static GBytes *read_value(char **pairs, const char *key)
 {
-    if (g_str_equal(name, hg_verdict_name(HG_VERDICT_PASS)))
-        return HG_VERDICT_PASS;
-    return g_str_equal(name, hg_verdict_name(HG_VERDICT_BLOCK)) ? HG_VERDICT_BLOCK : HG_VERDICT_REWRITE;
+    const char *escaped = g_environ_getenv(pairs, key);
+    return escaped ? g_uri_unescape_bytes(escaped, -1, NULL, NULL) : NULL;
 }
 
 void hg_note_parse(HgSlice text, HgNote *note)
 {
-    *note = (HgNote){0};
     g_autofree char *line = g_strndup(text.data, text.len);
     g_auto(GStrv) pairs = g_strsplit(line, "&", -1);
-    for (char **key = pairs; *key; key++) {
-        char *value = strchr(*key, '=');
-        if (!value)
-            continue;
-        *value++ = '\0';
-        if (g_str_equal(*key, "format")) {
-            note->too_new = g_ascii_strtoull(value, NULL, 10) > HG_NOTE_FORMAT;
-        } else if (g_str_equal(*key, "connection")) {
-            note->connection = g_ascii_strtoull(value, NULL, 10);
-        } else if (g_str_equal(*key, "user")) {
-            read_value(value, &note->user);
-        } else if (g_str_equal(*key, "known-user")) {
-            read_value(value, &note->known_user);
-        } else if (g_str_equal(*key, "certificate")) {
-            read_value(value, &note->certificate);
-        } else if (g_str_equal(*key, "verdict")) {
-            note->verdict = read_verdict(value);
-        } else if (g_str_equal(*key, "fresh")) {
-            note->fresh = true;
-        } else if (g_str_equal(*key, "unreadable")) {
-            note->unreadable = true;
-            note->opaque = g_str_equal(value, "opaque");
-        }
-    }
+    *note = (HgNote){
+        .connection = read_number(pairs, "connection"),
+        .user = read_value(pairs, "user"),
+        .known_user = read_value(pairs, "known-user"),
+        .certificate = read_value(pairs, "certificate"),
+        .fresh = g_environ_getenv(pairs, "fresh") != NULL,
+        .unreadable = g_environ_getenv(pairs, "unreadable") != NULL,
+        .opaque = g_strcmp0(g_environ_getenv(pairs, "unreadable"), "opaque") == 0,
+        .too_new = read_number(pairs, "format") > HG_NOTE_FORMAT,
+    };
+    const char *verdict = g_environ_getenv(pairs, "verdict");
+    if (verdict && !g_str_equal(verdict, hg_verdict_name(HG_VERDICT_PASS)))
+        note->verdict =
+            g_str_equal(verdict, hg_verdict_name(HG_VERDICT_BLOCK)) ? HG_VERDICT_BLOCK : HG_VERDICT_REWRITE;
 }
 
 void hg_note_clear(HgNote *note)

@@ -1,7 +1,8 @@
 #include "audit/capture/segment.h"
 
 #include <net/ethernet.h>
-#include <netinet/in.h>
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
 #include <netinet/tcp.h>
 #include <xxhash.h>
 
@@ -303,66 +304,56 @@ uint64_t hg_segment_fingerprint(const HgSegment *segment)
                                 XXH3_64bits(numbers, sizeof numbers));
 }
 
-static uint8_t *put_number(uint8_t *at, uint64_t number, size_t size)
+static void append_ipv4(const HgSegment *segment, uint16_t size, GByteArray *out)
 {
-    for (size_t i = 0; i < size; i++)
-        at[i] = (uint8_t)(number >> (8 * (size - 1 - i)));
-    return at + size;
+    struct iphdr ip = {.version = 4,
+                       .ihl = IPV4_SIZE / 4,
+                       .tot_len = htons(IPV4_SIZE + size),
+                       .frag_off = htons(IP_DF),
+                       .ttl = IPDEFTTL,
+                       .protocol = IPPROTO_TCP};
+    memcpy(&ip.saddr, segment->source.ip + 12, sizeof ip.saddr);
+    memcpy(&ip.daddr, segment->destination.ip + 12, sizeof ip.daddr);
+    uint16_t words[IPV4_SIZE / 2]; /* the checksum comes out right in either byte order */
+    memcpy(words, &ip, sizeof words);
+    uint32_t sum = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
+        sum += words[i];
+    ip.check = (uint16_t)(0xffff - sum % 0xffff);
+    g_byte_array_append(out, (const guint8 *)&ip, sizeof ip);
 }
 
-static uint8_t *put_mac(uint8_t *at, const HgSegment *segment, bool of_server)
+static void append_ipv6(const HgSegment *segment, uint16_t size, GByteArray *out)
 {
-    if (of_server)
-        return mempcpy(at, SERVER_MAC, ETH_ALEN);
-    return put_number(put_number(at, CLIENT_MAC_PREFIX, 1), segment->tag, ETH_ALEN - 1);
-}
-
-static uint8_t *put_ipv4(uint8_t *ip, const HgSegment *segment, size_t size)
-{
-    ip[0] = 0x45;
-    put_number(ip + 2, IPV4_SIZE + size, 2);
-    ip[6] = 0x40; /* do not fragment */
-    ip[8] = 64;
-    ip[9] = IPPROTO_TCP;
-    memcpy(mempcpy(ip + 12, segment->source.ip + 12, 4), segment->destination.ip + 12, 4);
-    uint64_t sum = 0;
-    for (size_t i = 0; i < IPV4_SIZE; i += 2)
-        sum += read_number(ip + i, 2);
-    put_number(ip + 10, 0xffff - sum % 0xffff, 2);
-    return ip + IPV4_SIZE;
-}
-
-static uint8_t *put_ipv6(uint8_t *ip, const HgSegment *segment, size_t size)
-{
-    ip[0] = 0x60;
-    put_number(ip + 4, size, 2);
-    ip[6] = IPPROTO_TCP;
-    ip[7] = 64;
-    return mempcpy(mempcpy(ip + 8, segment->source.ip, 16), segment->destination.ip, 16);
-}
-
-/* The checksum stays 0, as in a capture on a host that offloads it. */
-static uint8_t *put_tcp(uint8_t *tcp, const HgSegment *segment)
-{
-    put_number(put_number(tcp, segment->source.port, 2), segment->destination.port, 2);
-    put_number(put_number(tcp + 4, segment->sequence, 4), segment->acknowledged, 4);
-    tcp[12] = (TCP_SIZE / 4) << 4;
-    tcp[13] = (uint8_t)segment->flags;
-    put_number(tcp + 14, UINT16_MAX, 2);
-    return tcp + TCP_SIZE;
+    struct ip6_hdr ip = {.ip6_ctlun.ip6_un1 = {htonl(6 << 28), htons(size), IPPROTO_TCP, IPDEFTTL}};
+    memcpy(&ip.ip6_src, segment->source.ip, sizeof ip.ip6_src);
+    memcpy(&ip.ip6_dst, segment->destination.ip, sizeof ip.ip6_dst);
+    g_byte_array_append(out, (const guint8 *)&ip, sizeof ip);
 }
 
 void hg_segment_append_frame(const HgSegment *segment, GByteArray *out)
 {
-    uint8_t headers[ETH_HLEN + IPV6_SIZE + TCP_SIZE] = {0};
     bool from_server = segment->kind == HG_SEGMENT_SERVER;
     bool ipv4 = hg_address_is_ipv4(&segment->source) && hg_address_is_ipv4(&segment->destination);
-    unsigned ip_type = ipv4 ? ETHERTYPE_IP : ETHERTYPE_IPV6;
-    size_t size = TCP_SIZE + segment->payload.len;
+    uint16_t ip_type = ipv4 ? ETHERTYPE_IP : ETHERTYPE_IPV6;
+    struct ether_header ether = {.ether_type =
+                                     htons(segment->kind == HG_SEGMENT_NOTE ? ETHERTYPE_NOTE : ip_type)};
+    uint64_t client_mac = GUINT64_TO_BE((uint64_t)CLIENT_MAC_PREFIX << 56 | segment->tag << 24 >> 8);
+    memcpy(from_server ? ether.ether_dhost : ether.ether_shost, &client_mac, ETH_ALEN);
+    memcpy(from_server ? ether.ether_shost : ether.ether_dhost, SERVER_MAC, ETH_ALEN);
+    g_byte_array_append(out, (const guint8 *)&ether, sizeof ether);
+    (ipv4 ? append_ipv4 : append_ipv6)(segment, (uint16_t)(TCP_SIZE + segment->payload.len), out);
 
-    uint8_t *at = put_mac(put_mac(headers, segment, !from_server), segment, from_server);
-    at = put_number(at, segment->kind == HG_SEGMENT_NOTE ? ETHERTYPE_NOTE : ip_type, 2);
-    at = put_tcp(ipv4 ? put_ipv4(at, segment, size) : put_ipv6(at, segment, size), segment);
-    g_byte_array_append(out, headers, (guint)(at - headers));
+    /* The checksum stays 0, as in a capture on a host that offloads it. */
+    const struct tcphdr tcp = {
+        .th_sport = htons(segment->source.port),
+        .th_dport = htons(segment->destination.port),
+        .th_seq = htonl(segment->sequence),
+        .th_ack = htonl(segment->acknowledged),
+        .th_off = TCP_SIZE / 4,
+        .th_flags = (uint8_t)segment->flags,
+        .th_win = UINT16_MAX,
+    };
+    g_byte_array_append(out, (const guint8 *)&tcp, sizeof tcp);
     hg_bytes_append(out, segment->payload);
 }

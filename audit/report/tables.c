@@ -13,7 +13,7 @@ typedef struct {
 struct HgTables {
     guint window;
     GHashTable *spared;   /* NULL unless chains are pruned */
-    bool forgets;         /* by either */
+    bool forgets;         /* chains are folded or pruned, and idle ones dropped */
     GHashTable *chains;   /* owns them all */
     GHashTable *present;  /* HgName to HgChain */
     GHashTable *former;   /* the same, for names that were given up in a rename */

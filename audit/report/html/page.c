@@ -32,8 +32,7 @@ typedef struct {
 /* report.css, which the build embeds. */
 extern const char hg_report_css[];
 
-/* Appends any bytes between two pieces of markup, as text that is safe in an element and a quoted attribute.
- */
+/* Appends any bytes between two pieces of markup, as text that is safe even in a quoted attribute. */
 static void append_text(GString *html, const char *before, HgSlice text, const char *after)
 {
     g_autoptr(GString) printable = g_string_sized_new(text.len);
