@@ -260,6 +260,22 @@ static void a_regression_into_a_fold_still_repairs_to_the_newest_commit(void **s
     assert_non_null(strstr(repair.sql[HG_STEP_REPOINT], "'hms-guard.replaces'='m15'"));
 }
 
+static void a_fold_has_the_snapshot_of_the_file_that_it_names(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(HgChain) chain = new_chain(true);
+    for (int id = 1; id <= 3 * WINDOW; id++) {
+        g_autofree char *stored = g_strdup_printf("%d", id - 1);
+        g_autofree char *sent = g_strdup_printf("%d", id);
+        HgRecord record = call(HG_MODE_REPLAY, HG_RULE_COMMIT, stored, sent);
+        record.snapshot.id = id;
+        add(chain, record);
+    }
+    const HgLink *fold = chain->current;
+    while (fold->kind != HG_LINK_FOLD)
+        fold = fold->parent;
+    assert_int_equal(fold->snapshot.id, g_ascii_strtoll(fold->location.data, NULL, 10));
+}
+
 /* A model that knows each commit's parent says what is lost; the chain sees only the commits' records. */
 static void the_lost_commits_are_those_that_the_table_does_not_build_on(void **state G_GNUC_UNUSED)
 {
@@ -366,6 +382,7 @@ int main(void)
         cmocka_unit_test(a_dropped_pointer_is_repaired_with_the_table_type),
         cmocka_unit_test(ten_times_the_commits_take_no_more_links),
         cmocka_unit_test(a_regression_into_a_fold_still_repairs_to_the_newest_commit),
+        cmocka_unit_test(a_fold_has_the_snapshot_of_the_file_that_it_names),
         cmocka_unit_test(the_lost_commits_are_those_that_the_table_does_not_build_on),
         cmocka_unit_test(records_that_contradict_each_other_keep_the_chain_sound),
     };
