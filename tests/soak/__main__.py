@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import random
 import shutil
 import sys
@@ -27,7 +28,6 @@ FLAGS = (
     "5s",
     "--ledger-size",
     "256KiB",
-    # The store's cache grows with its file, so that must be full early.
     "--state-size",
     "1MiB",
     "--audit-buffer",
@@ -42,11 +42,20 @@ class Soak:
         self.rig = rig
         self.chance = chance
         self.killed = killed
+        self._fill_store()
         self.tables = [rig.new_table(name) for name in "abcd"]
         self.sizes = faults.measure_legs(rig, self.tables[0])
         self.played: Counter[str] = Counter()
         self.memory: list[int] = []
         self.descriptors: list[int] = []
+
+    def _fill_store(self) -> None:
+        """SQLite's cache grows with the file, so memory is flat only once that is full."""
+        names = (f"early{number}" for number in itertools.count())
+        with self.rig.connect() as client:
+            while not self.rig.admin.metrics()["store_evictions_total"]:
+                for name in itertools.islice(names, 100):
+                    client.read(self.rig.new_table(name))
 
     def cpu_seconds(self) -> float:
         return int(Path(f"/proc/{self.rig.guard.process.pid}/schedstat").read_text().split()[0]) / 1e9
@@ -88,6 +97,8 @@ class Soak:
                     self.played["clock jumps"] += 1
         rig.wait_until_idle()
         assert not rig.server.violations, rig.server.violations
+        # The list of the busiest tables grows for five minutes. Let those be five rounds.
+        rig.clock.skip(60 * (len(self.memory) + 1))
         self.memory.append(rig.guard.memory("VmRSS"))
         # A health check or the metrics' own connection may be open at any one moment.
         self.descriptors.append(min(len(rig.descriptors()) for _ in range(3)))
@@ -120,13 +131,14 @@ def run(options: argparse.Namespace, scratch: Path) -> bool:
             own = ("--audit-wait", "60s") if name == "killed" else ()
             rig = stack.enter_context(Rig(binary, scratch / name, *FLAGS, *own))
             soaks[name] = Soak(rig, chance, killed=name == "killed")
-        start, guards_cpu = time.monotonic(), 0.0
+        start, own_cpu, guards_cpu = time.monotonic(), time.process_time(), 0.0
         while time.monotonic() < start + options.minutes * 60 or len(soaks["killed"].memory) < 4:
             for soak in soaks.values():
                 before = soak.cpu_seconds()
                 soak.play_round()
                 guards_cpu += max(soak.cpu_seconds() - before, 0)
-                time.sleep(max((time.process_time() + guards_cpu) / LOAD - (time.monotonic() - start), 0))
+                used = time.process_time() - own_cpu + guards_cpu
+                time.sleep(max(used / LOAD - (time.monotonic() - start), 0))
         flat = [report(name, soak) for name, soak in soaks.items()]
     print("Each guard stopped cleanly, and LeakSanitizer found nothing.")
     return all(flat)
