@@ -1,5 +1,6 @@
-"""The two ways to install, each run from outside the checkout by a user other than root."""
+"""The two ways to install, and an upgrade, each run from outside the checkout by a user other than root."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -8,10 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from harness import contract
 from harness.admin import Admin
-from harness.guard import Guard
-from harness.iceberg import race
+from harness.client import Client
+from harness.guard import Guard, run_guard
+from harness.iceberg import play_incident, race
+from harness.replay import replay, without
 from harness.support import ROOT
+from harness.tables import iceberg_table
 
 NOBODY = 65534
 AS_USER = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--pdeathsig=KILL"]
@@ -50,15 +55,23 @@ def assert_it_guards(binary, config, home, metastore, database):
         assert "<title>hms-guard</title>" in admin.request("/")[1]
 
 
-def test_the_deb_installs_guards_upgrades_and_purges(home, metastore, database):
-    package, root = os.environ["PACKAGE"], home / "root"
-    (root / "var/lib/dpkg").mkdir(parents=True)
-    config = root / "etc/hms-guard/hms-guard.conf"
+@pytest.fixture
+def dpkg(home):
+    """Runs dpkg on the scratch root, `home`/root."""
+    (home / "root/var/lib/dpkg").mkdir(parents=True)
 
-    def dpkg(*arguments):
-        # The scratch root has no libraries. That this machine's would do, apt says below.
+    def run(*arguments):
+        # The scratch root has no libraries. That this machine's would do, apt says in the test.
         force = "--force-depends,not-root,script-chrootless,bad-path"
-        subprocess.run(["dpkg", f"--root={root}", f"--log={home}/dpkg.log", force, *arguments], check=True)
+        command = ["dpkg", f"--root={home}/root", f"--log={home}/dpkg.log", force, *arguments]
+        subprocess.run(command, stdin=subprocess.DEVNULL, check=True)
+
+    return run
+
+
+def test_the_deb_installs_guards_and_purges(package, dpkg, home, metastore, database):
+    root = home / "root"
+    config = root / "etc/hms-guard/hms-guard.conf"
 
     subprocess.run(["apt-get", "--simulate", "install", package], check=True)
     dpkg("--install" if os.geteuid() == 0 else "--unpack", package)
@@ -76,6 +89,46 @@ def test_the_deb_installs_guards_upgrades_and_purges(home, metastore, database):
         assert config.read_text() == "# edited\n"
     dpkg("--purge", "hms-guard")
     assert not config.exists() and not (root / "usr/bin/hms-guard").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can create the service's user")
+@pytest.mark.timeout(1200)
+def test_an_upgrade_keeps_the_configuration_and_reads_the_old_files(
+    old_package, package, dpkg, home, metastore, database
+):
+    binary, config = home / "root/usr/bin/hms-guard", home / "root/etc/hms-guard/hms-guard.conf"
+    capture = home / "guard.pcapng"
+    guard = Guard(binary, home, metastore.address, "--config", config, wrapper=as_user(home))
+
+    dpkg("--install", old_package)
+    edited = config.read_text().replace("\n[guard]\n", f"\n[guard]\nmode = shadow\ncapture = {capture}\n")
+    edited += f"\n[scope first]\ntables = {database}.kept\nmode = enforce\n"
+    config.write_text(edited)
+    with guard:
+        play_incident(metastore, guard.address, database, "lost")
+    assert run_guard(binary, "--version").stdout == "hms-guard 0.1.0\n"
+    replayed, (alert,) = replay(binary, capture).findings, guard.records(rule="forked")
+
+    # As for an operator who takes dpkg's default answer.
+    dpkg("--force-confdef", "--install", package)
+    assert run_guard(binary, "--version").stdout == f"hms-guard {package.name.split('_')[1]}\n"
+    assert config.read_text() == edited
+    with guard, Client(guard.address) as client:
+        for name, is_enforced in (("kept", True), ("shadowed", False)):
+            copy = client.read(client.create_table(iceberg_table(database, name)))
+            newer = client.commit(copy)
+            client.alter(copy.touched())
+            assert client.stored(copy).pointer == (newer if is_enforced else copy).pointer
+
+    history = run_guard(binary, "history", "--all", "--audit", guard.audit, "--format=json")
+    damaged = {row["table"]: row for row in map(json.loads, history.stdout.splitlines())}
+    assert {name: row["state"] for name, row in damaged.items()} == {
+        "lost": "forked",
+        "shadowed": "regressed",
+    }
+    assert damaged["lost"]["lost_locations"] == alert["lost_locations"] and not damaged["lost"]["warnings"]
+    assert [record["rule"] for record in replayed] == ["regressed", "forked"]
+    assert list(contract.losses(without(replayed, "reason"), replay(binary, f"{capture}.1").findings)) == []
 
 
 @pytest.mark.timeout(1200)
