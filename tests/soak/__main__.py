@@ -129,8 +129,10 @@ def run(options: argparse.Namespace, scratch: Path) -> bool:
         for name in ("plain", "sanitized", "killed"):
             binary = options.sanitized if name == "sanitized" else options.guard
             own = ("--audit-wait", "60s") if name == "killed" else ()
-            rig = stack.enter_context(Rig(binary, scratch / name, *FLAGS, *own))
-            soaks[name] = Soak(rig, chance, killed=name == "killed")
+            rig = Rig(binary, scratch / name, *FLAGS, *own)
+            # Or glibc moves large messages to the heap, and what it keeps of them looks like growth.
+            rig.guard.environment["MALLOC_MMAP_THRESHOLD_"] = str(128 * 1024)
+            soaks[name] = Soak(stack.enter_context(rig), chance, killed=name == "killed")
         start, own_cpu, guards_cpu = time.monotonic(), time.process_time(), 0.0
         while time.monotonic() < start + options.minutes * 60 or len(soaks["killed"].memory) < 4:
             for soak in soaks.values():
