@@ -1,4 +1,4 @@
-"""Commands of the manual, run as they are printed."""
+"""Commands of the manual, run as they are printed, and the files that are made from it."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import yaml
 
+from harness import manual
 from harness.audit_log import AuditLog, location
 from harness.guard import guard_environment
 from harness.packets import Network, write_pcap
@@ -31,6 +32,11 @@ def shell(binary, tmp_path):
         )
 
     return run
+
+
+def test_the_man_page_and_the_example_describe_the_settings_as_the_manual_does():
+    for path, content in manual.generated().items():
+        assert path.read_text() == content, "edit docs/configuration.md, and run ./dev manual"
 
 
 def test_the_roll_outs_list_has_only_culprits_and_suspects(shell, tmp_path):
