@@ -37,7 +37,7 @@ def test_the_page_follows_an_incident_live(browser, start_guard, metastore, conn
     """It leaves status.png in its folder, which is the picture of the README."""
     admin = Admin()
     guard = start_guard(metastore.address, *admin.flags)
-    browser.resize(1280, 1040)
+    browser.resize(1280, 1250)
     browser.open(admin.url)
     wait_for_text(browser, "findings", "None since the guard started.")
     direct.create_database("shop")
