@@ -228,12 +228,12 @@ static char *endpoints_text(const GArray *endpoints)
     return g_string_free(out, FALSE);
 }
 
-static bool check_least(const HgSetting *setting, int64_t amount, GError **error)
+static bool check_least(const HgSetting *setting, uint64_t amount, GError **error)
 {
     g_autofree char *least = setting->kind == HG_SETTING_SIZE ? hg_size_text((size_t)setting->least)
                                                               : hg_duration_text(setting->least);
 
-    return amount >= setting->least ||
+    return amount >= (uint64_t)setting->least ||
            hg_bad_value(error, "it must be at least %s; 0 does not turn it off.", least);
 }
 
@@ -334,7 +334,7 @@ bool hg_setting_apply(const HgSetting *setting, void *owner, const char *text, c
         return hg_parse_count(text, (unsigned)setting->least, setting->most ? setting->most : DEFAULT_MOST,
                               field, error);
     case HG_SETTING_SIZE:
-        return hg_parse_size(text, field, error) && check_least(setting, (int64_t) * (size_t *)field, error);
+        return hg_parse_size(text, field, error) && check_least(setting, *(size_t *)field, error);
     case HG_SETTING_DURATION:
         return hg_parse_duration(text, field, error) && check_least(setting, *(int64_t *)field, error);
     case HG_SETTING_CHOICE:

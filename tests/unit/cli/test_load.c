@@ -192,6 +192,19 @@ static void scopes_choose_by_table_and_by_network(void **state G_GNUC_UNUSED)
     assert_int_equal(hg_policy_action(policy, HG_RULE_STALE_POINTER, other, &outside), HG_ACTION_DEFAULT);
 }
 
+static void each_section_sets_its_own_mode(void **state G_GNUC_UNUSED)
+{
+    const char *scopes = "\n[scope 1]\ntables = a.*\nmode = enforce\n"
+                         "\n[scope 2]\ntables = b.*\nmode = shadow\n"
+                         "\n[scope 3]\ntables = c.*\nmax-calls-per-second = 5\n";
+    g_autofree char *file = g_strconcat(scopes, "[guard]\nmode = shadow\n", NULL);
+    g_autoptr(HgConfig) config = load(file, "", "", NULL);
+    g_autofree char *text = hg_config_text(config);
+
+    assert_int_equal(config->policy->mode, HG_MODE_SHADOW);
+    assert_true(g_str_has_suffix(text, scopes));
+}
+
 static void each_mistake_is_named_with_its_line(void **state G_GNUC_UNUSED)
 {
     const char *const cases[][2] = {
@@ -221,6 +234,10 @@ static void each_mistake_is_named_with_its_line(void **state G_GNUC_UNUSED)
         {"[scope]\ntables = a.* b.*", ":2: tables: 'a.* b.*' looks like two patterns"},
         {"[scope]\ntables = `a`.%", "patterns take only * and ?"},
         {"[scope]\nsources = 10.0.0.0/33", ":2: sources: '10.0.0.0/33' is not a network"},
+        {"[scope]\nmode = shadow\nmode = shadow", ":3: mode is already set in line 2"},
+        {"mode = shadow\n[scope]\n[guard]\nmode = shadow", ":4: mode is already set in line 1"},
+        {"[scope]\nrule-commit = default", ":2: rule-commit: 'default' is not a choice. Use block or audit."},
+        {"[scope]\ntables =", ":2: tables: it needs a pattern"},
         {"[scope]\nsources =", ":2: sources: it needs a network"},
         {"\n[scope]\nmode = enforce", ":2: this scope selects nothing"},
         {"[scope]\ntables = a.*\n[guard]", ":1: this scope changes nothing"},
@@ -280,6 +297,7 @@ int main(void)
         cmocka_unit_test(a_relative_path_starts_at_the_folder_of_the_file),
         cmocka_unit_test(a_limit_of_zero_is_zero),
         cmocka_unit_test(scopes_choose_by_table_and_by_network),
+        cmocka_unit_test(each_section_sets_its_own_mode),
         cmocka_unit_test(each_mistake_is_named_with_its_line),
         cmocka_unit_test(a_reload_refuses_only_what_is_read_at_the_start),
         cmocka_unit_test(one_mistake_does_not_hide_the_next),
