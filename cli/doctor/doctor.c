@@ -45,7 +45,7 @@ typedef struct {
     unsigned remarks[UNKNOWN + 1];
 
     /* Of the present server. */
-    HgLink *link;
+    HgDoctorLink *link;
     bool has[CALL_COUNT];
 } Doctor;
 
@@ -142,7 +142,7 @@ static void report_calls(Doctor *doctor)
 
 static bool survey_calls(Doctor *doctor)
 {
-    HgLink *link = doctor->link;
+    HgDoctorLink *link = doctor->link;
     g_autofree char *version = NULL;
 
     hms_metastore_if_get_version(link->client, &version, NULL);
@@ -244,7 +244,7 @@ static const struct {
 
 static bool survey_settings(Doctor *doctor)
 {
-    const HgLink *link = doctor->link;
+    const HgDoctorLink *link = doctor->link;
 
     for (size_t i = 0; i < G_N_ELEMENTS(topics); i++) {
         bool remarked = false;

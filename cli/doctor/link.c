@@ -9,13 +9,13 @@
 static gboolean link_write(ThriftTransport *transport, gpointer bytes, guint32 len,
                            GError **error G_GNUC_UNUSED)
 {
-    g_byte_array_append(((HgLink *)transport)->call, bytes, len);
+    g_byte_array_append(((HgDoctorLink *)transport)->call, bytes, len);
     return TRUE;
 }
 
 static gboolean link_flush(ThriftTransport *transport, GError **error G_GNUC_UNUSED)
 {
-    HgLink *link = (HgLink *)transport;
+    HgDoctorLink *link = (HgDoctorLink *)transport;
 
     if (!link->failure)
         link->reply =
@@ -38,12 +38,12 @@ static gboolean link_flush(ThriftTransport *transport, GError **error G_GNUC_UNU
 
 static gboolean link_has(ThriftTransport *transport, glong len, GError **error G_GNUC_UNUSED)
 {
-    return len >= 0 && (size_t)len <= ((HgLink *)transport)->unread.len;
+    return len >= 0 && (size_t)len <= ((HgDoctorLink *)transport)->unread.len;
 }
 
 static gint32 link_read(ThriftTransport *transport, gpointer bytes, guint32 len, GError **error)
 {
-    HgLink *link = (HgLink *)transport;
+    HgDoctorLink *link = (HgDoctorLink *)transport;
 
     if (!link_has(transport, len, error))
         return -1;
@@ -69,14 +69,15 @@ static void link_class_init(gpointer class, gpointer data G_GNUC_UNUSED)
     transport->read_end = transport->write_end = link_agree;
 }
 
-HgLink *hg_link_open(const HgRemote *remote)
+HgDoctorLink *hg_link_open(const HgRemote *remote)
 {
     static GType type;
     if (!type)
-        type = g_type_register_static_simple(THRIFT_TYPE_TRANSPORT, "HgLink", sizeof(ThriftTransportClass),
-                                             link_class_init, sizeof(HgLink), NULL, 0);
+        type =
+            g_type_register_static_simple(THRIFT_TYPE_TRANSPORT, "HgDoctorLink", sizeof(ThriftTransportClass),
+                                          link_class_init, sizeof(HgDoctorLink), NULL, 0);
 
-    HgLink *link = g_object_new(type, NULL);
+    HgDoctorLink *link = g_object_new(type, NULL);
     GType codec = remote->dialect.protocol == HG_PROTOCOL_COMPACT ? THRIFT_TYPE_COMPACT_PROTOCOL
                                                                   : THRIFT_TYPE_BINARY_PROTOCOL;
     ThriftProtocol *protocol = g_object_new(codec, "transport", link, NULL);
@@ -90,7 +91,7 @@ HgLink *hg_link_open(const HgRemote *remote)
     return link;
 }
 
-void hg_link_close(HgLink *link)
+void hg_link_close(HgDoctorLink *link)
 {
     g_clear_error(&link->failure);
     g_string_free(link->problem, TRUE);

@@ -17,7 +17,7 @@ typedef struct {
     const HgRemote *remote;
     GByteArray *call;
     HgSlice unread; /* of the reply */
-} HgLink;
+} HgDoctorLink;
 
-HgLink *hg_link_open(const HgRemote *remote);
-void hg_link_close(HgLink *link);
+HgDoctorLink *hg_link_open(const HgRemote *remote);
+void hg_link_close(HgDoctorLink *link);
