@@ -136,25 +136,16 @@ uint64_t hg_string_hash(HgSlice text)
 static void add_value(Hasher *hasher, uint64_t hash)
 {
     Level *level = &hasher->levels[hasher->depth];
-    if (hasher->depth == 0) {
-        level->hash = hash;
-    } else if (level->type == HG_TYPE_LIST) {
+    if (level->type == HG_TYPE_LIST) {
         level->hash = mix(level->hash, hash);
     } else if (level->type == HG_TYPE_MAP && !level->at_value) {
         level->key = hash;
         level->at_value = true;
     } else {
-        if (!hasher->members)
-            hasher->members = g_array_new(FALSE, FALSE, sizeof(Member));
         Member member = {level->type == HG_TYPE_SET ? hash : level->key, hash, hasher->members->len};
         g_array_append_val(hasher->members, member);
         level->at_value = false;
     }
-}
-
-static guint member_count(const Hasher *hasher)
-{
-    return hasher->members ? hasher->members->len : 0;
 }
 
 static HgScanAction begin_item(void *data, const HgScanItem *item)
@@ -163,7 +154,7 @@ static HgScanAction begin_item(void *data, const HgScanItem *item)
     if (item->is_field)
         hasher->levels[hasher->depth].key = (uint64_t)(uint16_t)item->id << 8 | item->type;
     if (item->type >= HG_TYPE_STRUCT)
-        hasher->levels[++hasher->depth] = (Level){.type = item->type, .first = member_count(hasher)};
+        hasher->levels[++hasher->depth] = (Level){.type = item->type, .first = hasher->members->len};
     else if (item->type != HG_TYPE_STRING)
         add_value(hasher, mix(item->type, (uint64_t)item->number));
     return HG_SCAN_ACTION_ENTER;
@@ -188,7 +179,7 @@ static bool end_item(void *data, unsigned depth)
     Hasher *hasher = data;
     const Level *level = &hasher->levels[depth + 1];
     uint64_t hash = mix(level->type, level->hash);
-    size_t count = member_count(hasher) - level->first;
+    size_t count = hasher->members->len - level->first;
     if (count) {
         Member *members = &g_array_index(hasher->members, Member, level->first);
         qsort(members, count, sizeof *members, compare_members);
@@ -206,13 +197,10 @@ static bool end_item(void *data, unsigned depth)
 uint64_t hg_value_hash(HgValue value)
 {
     static const HgVisitor visitor = {begin_item, take_text, end_item};
-    /* Each level is set as it opens, which spares clearing them all for every small value. */
-    Hasher hasher;
-    hasher.members = NULL;
-    hasher.depth = 0;
-    hasher.levels[0] = (Level){0};
+    if (value.type == HG_TYPE_NONE || value.type == HG_TYPE_STRING)
+        return hg_string_hash(hg_value_string(value));
+    g_autoptr(GArray) members = g_array_new(FALSE, FALSE, sizeof(Member));
+    Hasher hasher = {members, .levels = {{.type = HG_TYPE_LIST}}};
     hg_scan_value(value, &visitor, &hasher);
-    if (hasher.members)
-        g_array_unref(hasher.members);
     return hasher.levels[0].hash;
 }

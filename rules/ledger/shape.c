@@ -17,8 +17,6 @@ enum {
     STORAGE_SKEW = 11,
     STORAGE_LAST = 12,
     SKEW_LAST = 3,
-    TABLE_REWRITE_ENABLED = 15,
-    TABLE_OWNER_TYPE_CDH = 16,
     OWNER_IS_USER = 1,
 };
 
@@ -146,15 +144,29 @@ static uint64_t hash_other_storage(const HgValue *storage)
     return hash;
 }
 
-static void hash_storage(const HgTable *table, HgShape *shape)
+HgField hg_shape_owner_type(const HgTable *table)
 {
+    bool cdh = table->fields[HG_TABLE_OWNER_TYPE_CDH].type != HG_TYPE_NONE;
+    int16_t id = cdh ? HG_TABLE_OWNER_TYPE_CDH : HG_TABLE_OWNER_TYPE;
+    return (HgField){id, table->fields[id]};
+}
+
+HgShape hg_shape_of(const HgTable *table)
+{
+    const HgValue *fields = table->fields;
     HgValue storage[STORAGE_LAST + 1];
     HgValue serde[SERDE_PARAMETERS + 1];
     spread(table->storage, storage, STORAGE_LAST);
     spread(storage[HG_STORAGE_SERDE], serde, SERDE_PARAMETERS);
+    int64_t owner_type = hg_value_integer(hg_shape_owner_type(table).value);
+    uint64_t keys;
 
-    uint64_t *parts = shape->parts;
-    parts[HG_PART_COLUMNS] = hash_columns(table->columns, &shape->schema);
+    HgShape shape;
+    uint64_t *parts = shape.parts;
+    parts[HG_PART_OWNER] = hash_unless_empty(fields[HG_TABLE_OWNER]);
+    parts[HG_PART_OWNER_TYPE] = owner_type == OWNER_IS_USER ? 0 : (uint64_t)owner_type;
+    parts[HG_PART_RETENTION] = hash_unless_empty(fields[HG_TABLE_RETENTION]);
+    parts[HG_PART_COLUMNS] = hash_columns(table->columns, &shape.schema);
     parts[HG_PART_LOCATION] = hash_location(table->location);
     parts[HG_PART_INPUT_FORMAT] = hash_unless_empty(storage[HG_STORAGE_INPUT_FORMAT]);
     parts[HG_PART_OUTPUT_FORMAT] = hash_unless_empty(storage[HG_STORAGE_OUTPUT_FORMAT]);
@@ -162,39 +174,10 @@ static void hash_storage(const HgTable *table, HgShape *shape)
     parts[HG_PART_SERDE] = fold_field(hash_unless_empty(serde[SERDE_NAME]), SERDE_PARAMETERS,
                                       hash_unless_empty(serde[SERDE_PARAMETERS]));
     parts[HG_PART_STORAGE] = hash_other_storage(storage);
-}
-
-HgField hg_shape_owner_type(const HgTable *table)
-{
-    HgValue value = hg_table_field(table, TABLE_OWNER_TYPE_CDH, HG_TYPE_I32);
-    if (value.type != HG_TYPE_NONE)
-        return (HgField){TABLE_OWNER_TYPE_CDH, value};
-    return (HgField){HG_TABLE_OWNER_TYPE, hg_table_field(table, HG_TABLE_OWNER_TYPE, HG_TYPE_I32)};
-}
-
-HgShape hg_shape_of(const HgTable *table)
-{
-    static const struct {
-        HgShapePart part;
-        int16_t id;
-        HgType type;
-    } plain[] = {
-        {HG_PART_OWNER, HG_TABLE_OWNER, HG_TYPE_STRING},
-        {HG_PART_RETENTION, HG_TABLE_RETENTION, HG_TYPE_I32},
-        {HG_PART_VIEW_ORIGINAL_TEXT, HG_TABLE_VIEW_ORIGINAL_TEXT, HG_TYPE_STRING},
-        {HG_PART_VIEW_EXPANDED_TEXT, HG_TABLE_VIEW_EXPANDED_TEXT, HG_TYPE_STRING},
-        {HG_PART_TYPE, HG_TABLE_TYPE, HG_TYPE_STRING},
-        {HG_PART_REWRITE_ENABLED, TABLE_REWRITE_ENABLED, HG_TYPE_BOOL},
-    };
-    HgShape shape = {0};
-    for (size_t i = 0; i < G_N_ELEMENTS(plain); i++)
-        shape.parts[plain[i].part] = hash_unless_empty(hg_table_field(table, plain[i].id, plain[i].type));
-
-    int64_t owner_type = hg_value_integer(hg_shape_owner_type(table).value);
-    shape.parts[HG_PART_OWNER_TYPE] = owner_type == OWNER_IS_USER ? 0 : (uint64_t)owner_type;
-    uint64_t keys;
-    shape.parts[HG_PART_PARTITION_KEYS] =
-        hash_columns(hg_table_field(table, HG_TABLE_PARTITION_KEYS, HG_TYPE_LIST), &keys);
-    hash_storage(table, &shape);
+    parts[HG_PART_PARTITION_KEYS] = hash_columns(fields[HG_TABLE_PARTITION_KEYS], &keys);
+    parts[HG_PART_VIEW_ORIGINAL_TEXT] = hash_unless_empty(fields[HG_TABLE_VIEW_ORIGINAL_TEXT]);
+    parts[HG_PART_VIEW_EXPANDED_TEXT] = hash_unless_empty(fields[HG_TABLE_VIEW_EXPANDED_TEXT]);
+    parts[HG_PART_TYPE] = hash_unless_empty(fields[HG_TABLE_TYPE]);
+    parts[HG_PART_REWRITE_ENABLED] = hash_unless_empty(fields[HG_TABLE_REWRITE_ENABLED]);
     return shape;
 }

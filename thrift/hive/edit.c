@@ -5,52 +5,25 @@
 
 #include <stdlib.h>
 
-/* Changes to one struct, and the bytes of their values. */
-typedef struct {
-    HgProtocol protocol;
-    GArray *fields;
-    GPtrArray *storage;
-} Changes;
-
-static Changes changes_new(HgProtocol protocol)
+/* A writer for the fields that are to replace some of a struct's. */
+static HgWriter new_changes(HgProtocol protocol)
 {
-    return (Changes){protocol, g_array_new(FALSE, FALSE, sizeof(HgField)),
-                     g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref)};
+    HgWriter changes = hg_writer_new(protocol);
+    hg_write_struct(&changes);
+    return changes;
 }
 
-static void changes_clear(Changes *changes)
+/* Writes `structure` with the fields in `changes`, which it ends, and with `more`. */
+static void write_changed(HgWriter *writer, HgValue structure, HgWriter *changes, const HgField *more,
+                          size_t count)
 {
-    g_array_unref(changes->fields);
-    g_ptr_array_unref(changes->storage);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Changes, changes_clear)
-
-static void change(Changes *changes, int16_t id, HgValue value)
-{
-    HgField field = {id, value};
-    g_array_append_val(changes->fields, field);
-}
-
-/* Ends `writer`, and gives what it wrote as a value that lasts as long as the changes. */
-static HgValue keep(Changes *changes, HgWriter *writer, HgType type)
-{
-    GBytes *bytes = hg_writer_finish(writer);
-    g_ptr_array_add(changes->storage, bytes);
-    return (HgValue){type, changes->protocol, hg_slice_of_bytes(bytes)};
-}
-
-static void change_string(Changes *changes, int16_t id, HgSlice text)
-{
-    if (!text.data)
-        return;
-    HgWriter writer = hg_writer_new(changes->protocol);
-    hg_write_string(&writer, text);
-    change(changes, id, keep(changes, &writer, HG_TYPE_STRING));
-}
-
-static void write_changed(HgWriter *writer, HgValue structure, const Changes *changes)
-{
-    hg_write_spliced(writer, structure, (const void *)changes->fields->data, changes->fields->len);
+    g_autoptr(GArray) fields = g_array_new(FALSE, FALSE, sizeof(HgField));
+    hg_write_end(changes);
+    HgCursor cursor = hg_value_fields(hg_writer_value(changes, HG_TYPE_STRUCT));
+    for (HgField field; hg_cursor_next_field(&cursor, &field);)
+        g_array_append_val(fields, field);
+    g_array_append_vals(fields, more, (guint)count);
+    hg_write_spliced(writer, structure, (const void *)fields->data, fields->len);
 }
 
 /* Writes the entry unless it is a removal or was written before, and returns how many it wrote. */
@@ -64,8 +37,10 @@ static uint32_t write_once(HgWriter *entries, HgParameter *edit)
     return 1;
 }
 
-/* A map of strings with `edits` applied. Entries keep their order, and new ones come last. */
-static HgValue edited_map(Changes *changes, HgValue map, const HgParameter *edits, size_t edit_count)
+/* Writes a map of strings with `edits` applied, unless it is absent and would be empty. Entries keep their
+ * order, and new ones come last. */
+static void write_edited_map(HgWriter *changes, int16_t id, HgValue map, const HgParameter *edits,
+                             size_t edit_count)
 {
     g_autofree HgParameter *pending = g_memdup2(edits, edit_count * sizeof *edits);
     qsort(pending, edit_count, sizeof *pending, hg_parameter_compare);
@@ -89,39 +64,29 @@ static HgValue edited_map(Changes *changes, HgValue map, const HgParameter *edit
         count += write_once(&entries, &pending[i]);
 
     if (map.type == HG_TYPE_NONE && count == 0)
-        return HG_NO_VALUE;
-    HgWriter writer = hg_writer_new(changes->protocol);
-    hg_write_map(&writer, HG_TYPE_STRING, HG_TYPE_STRING, count);
-    hg_write_raw(&writer, hg_writer_value(&entries, HG_TYPE_NONE).bytes);
-    return keep(changes, &writer, HG_TYPE_MAP);
+        return;
+    hg_write_field(changes, id, HG_TYPE_MAP);
+    hg_write_map(changes, HG_TYPE_STRING, HG_TYPE_STRING, count);
+    hg_write_raw(changes, hg_slice_of_array(entries.out));
 }
 
 HgTable *hg_edit_table(const HgTable *table, const HgTableEdit *edit)
 {
-    HgProtocol protocol = table->value.protocol;
-    g_auto(Changes) changes = changes_new(protocol);
-    change_string(&changes, HG_TABLE_NAME, edit->name);
-    change_string(&changes, HG_TABLE_DATABASE, edit->database);
-    if (edit->set_access_time) {
-        HgWriter time = hg_writer_new(protocol);
-        hg_write_number(&time, HG_TYPE_I32, edit->access_time);
-        change(&changes, HG_TABLE_ACCESS_TIME, keep(&changes, &time, HG_TYPE_I32));
-    }
-    if (edit->parameter_count) {
-        HgValue stored = hg_table_field(table, HG_TABLE_PARAMETERS, HG_TYPE_MAP);
-        HgValue edited = edited_map(&changes, stored, edit->parameters, edit->parameter_count);
-        if (edited.type != HG_TYPE_NONE)
-            change(&changes, HG_TABLE_PARAMETERS, edited);
-    }
-    g_array_append_vals(changes.fields, edit->fields, (guint)edit->field_count);
+    g_auto(HgWriter) changes = new_changes(table->value.protocol);
+    hg_write_string_field(&changes, HG_TABLE_NAME, edit->name);
+    hg_write_string_field(&changes, HG_TABLE_DATABASE, edit->database);
+    if (edit->set_access_time)
+        hg_write_number_field(&changes, HG_TABLE_ACCESS_TIME, HG_TYPE_I32, edit->access_time);
+    if (edit->parameter_count)
+        write_edited_map(&changes, HG_TABLE_PARAMETERS, table->fields[HG_TABLE_PARAMETERS], edit->parameters,
+                         edit->parameter_count);
 
-    HgWriter writer = hg_writer_new(protocol);
-    write_changed(&writer, table->value, &changes);
-    g_autoptr(GBytes) bytes = hg_writer_finish(&writer);
-    return hg_table_from_bytes(bytes, protocol);
+    g_auto(HgWriter) writer = hg_writer_new(changes.protocol);
+    write_changed(&writer, table->value, &changes, edit->fields, edit->field_count);
+    return hg_table_new(NULL, hg_writer_value(&writer, HG_TYPE_STRUCT));
 }
 
-static void change_context(Changes *changes, HgValue fields, int16_t id, const HgAlterEdit *edit)
+static void change_context(HgWriter *changes, HgValue fields, int16_t id, const HgAlterEdit *edit)
 {
     HgParameter edits[3];
     size_t count = 0;
@@ -131,15 +96,14 @@ static void change_context(Changes *changes, HgValue fields, int16_t id, const H
     }
     if (edit->keep_statistics)
         edits[count++] = (HgParameter){HG_LITERAL(HG_KEEP_STATISTICS), HG_LITERAL("true")};
-    if (!count)
-        return;
     HgValue context = hg_value_field(fields, id, HG_TYPE_STRUCT);
-    HgField properties = {1, edited_map(changes, hg_value_field(context, 1, HG_TYPE_MAP), edits, count)};
-    if (properties.value.type == HG_TYPE_NONE)
+    g_auto(HgWriter) properties = new_changes(changes->protocol);
+    if (count)
+        write_edited_map(&properties, 1, hg_value_field(context, 1, HG_TYPE_MAP), edits, count);
+    if (!properties.out->len)
         return;
-    HgWriter writer = hg_writer_new(changes->protocol);
-    hg_write_spliced(&writer, context, &properties, 1);
-    change(changes, id, keep(changes, &writer, HG_TYPE_STRUCT));
+    hg_write_field(changes, id, HG_TYPE_STRUCT);
+    write_changed(changes, context, &properties, NULL, 0);
 }
 
 /* A method without a context can ask only through a parameter of the table. The server removes that where it
@@ -147,7 +111,7 @@ static void change_context(Changes *changes, HgValue fields, int16_t id, const H
 static bool server_would_recompute(const HgAlter *alter, const HgTable *table)
 {
     g_autoptr(HgName) new_name = hg_table_name(table, alter->name);
-    HgCursor partition_keys = hg_value_elements(hg_table_field(table, HG_TABLE_PARTITION_KEYS, HG_TYPE_LIST));
+    HgCursor partition_keys = hg_value_elements(table->fields[HG_TABLE_PARTITION_KEYS]);
     return new_name && hg_name_equal(new_name, alter->name) && partition_keys.left == 0 &&
            !hg_slice_equal(table->type, HG_LITERAL("VIRTUAL_VIEW"));
 }
@@ -172,26 +136,23 @@ GBytes *hg_edit_alter(const HgMessage *call, const HgAlterEdit *edit)
     HgValue fields = hg_call_fields(call);
     g_return_val_if_fail(call->header.method->kind == HG_METHOD_ALTER && fields.type == HG_TYPE_STRUCT, NULL);
 
-    g_auto(Changes) changes = changes_new(body.protocol);
+    g_auto(HgWriter) changes = new_changes(body.protocol);
     g_autoptr(HgTable) table = table_to_send(call, edit);
     if (table)
-        change(&changes, layout->table, table->value);
+        hg_write_value_field(&changes, layout->table, table->value);
     if (layout->context)
         change_context(&changes, fields, layout->context, edit);
-    if (layout->request && (edit->drop_expectation || edit->expected.key.data)) {
-        change(&changes, HG_ALTER_EXPECTED_KEY, HG_NO_VALUE);
-        change(&changes, HG_ALTER_EXPECTED_VALUE, HG_NO_VALUE);
-    }
 
     HgWriter writer = hg_writer_new(body.protocol);
-    HgSlice whole = hg_slice_of_bytes(call->bytes);
-    hg_write_raw(&writer, (HgSlice){whole.data, whole.len - body.bytes.len});
+    hg_write_raw(&writer, hg_slice_up_to(hg_slice_of_bytes(call->bytes), call->header.size));
     if (layout->request) {
+        const HgField removals[] = {{.id = HG_ALTER_EXPECTED_KEY}, {.id = HG_ALTER_EXPECTED_VALUE}};
+        bool removes = edit->drop_expectation || edit->expected.key.data;
         g_auto(HgWriter) request = hg_writer_new(body.protocol);
-        write_changed(&request, fields, &changes);
+        write_changed(&request, fields, &changes, removals, removes ? G_N_ELEMENTS(removals) : 0);
         hg_write_spliced(&writer, body, &(HgField){1, hg_writer_value(&request, HG_TYPE_STRUCT)}, 1);
     } else {
-        write_changed(&writer, fields, &changes);
+        write_changed(&writer, fields, &changes, NULL, 0);
     }
     return hg_writer_finish(&writer);
 }

@@ -38,11 +38,6 @@ struct HgMethodLayout {
     bool returns_struct; /* success is an empty struct rather than nothing */
 };
 
-/* The arguments of the calls that are buffered whole, from thrift/hive/layout.c. */
-extern const HgFieldLayout hg_layout_alter[], hg_layout_alter_request[], hg_layout_update_params[],
-    hg_layout_create[], hg_layout_create_request[], hg_layout_drop[], hg_layout_drop_request[],
-    hg_layout_get_table_request[], hg_layout_get_tables_request[], hg_layout_second_is_strings[];
-
 /* A compare-and-set, as fields of alter_table_req and as keys of the context. */
 #define HG_ALTER_EXPECTED_KEY 10
 #define HG_ALTER_EXPECTED_VALUE 11

@@ -4,7 +4,6 @@ thrift_sources += files(
   'call.c',
   'check.c',
   'edit.c',
-  'layout.c',
   'method.c',
   'name.c',
   'parameters.c',

@@ -4,6 +4,43 @@
 
 #include <xxhash.h>
 
+/* Each macro gives a layout's type and inner layouts. Fields whose ids differ among distributions are left
+ * out. */
+#define PAIR(...) ((const HgFieldLayout[]){__VA_ARGS__})
+#define STRING HG_TYPE_STRING, NULL
+#define PLAIN_STRUCT HG_TYPE_STRUCT, NULL
+#define STRUCT(fields) HG_TYPE_STRUCT, (fields)
+#define LIST(element) HG_TYPE_LIST, PAIR({0, element}, {0, element})
+#define MAP(key, value) HG_TYPE_MAP, PAIR({0, key}, {0, value})
+#define STRINGS LIST(STRING)
+#define STRUCTS LIST(PLAIN_STRUCT)
+#define PARAMETERS MAP(STRING, STRING)
+#define FIELDS(...) ((const HgFieldLayout[]){__VA_ARGS__, {0}})
+#define IN_REQUEST(...) FIELDS({1, STRUCT(FIELDS(__VA_ARGS__))})
+
+static const HgFieldLayout serde[] = {{3, PARAMETERS}, {0}};
+static const HgFieldLayout skew[] = {{1, STRINGS}, {2, LIST(STRINGS)}, {3, MAP(STRINGS, STRING)}, {0}};
+static const HgFieldLayout storage[] = {
+    {1, STRUCTS}, {7, STRUCT(serde)}, {8, STRINGS}, {9, STRUCTS}, {10, PARAMETERS}, {11, STRUCT(skew)}, {0},
+};
+static const HgFieldLayout privileges[] = {
+    {1, MAP(STRING, STRUCTS)},
+    {2, MAP(STRING, STRUCTS)},
+    {3, MAP(STRING, STRUCTS)},
+    {0},
+};
+static const HgFieldLayout creation[] = {{4, HG_TYPE_SET, PAIR({0, STRING}, {0, STRING})}, {0}};
+static const HgFieldLayout table[] = {
+    {7, STRUCT(storage)},   {8, STRUCTS},  {9, PARAMETERS}, {13, STRUCT(privileges)},
+    {16, STRUCT(creation)}, {23, STRINGS}, {24, STRINGS},   {0},
+};
+static const HgFieldLayout context[] = {{1, PARAMETERS}, {0}};
+static const HgFieldLayout capabilities[] = {
+    {1, HG_TYPE_LIST, PAIR({0, HG_TYPE_I32, NULL}, {0, HG_TYPE_I32, NULL})}, {0}};
+static const HgFieldLayout projection[] = {{1, STRINGS}, {0}};
+static const HgFieldLayout update[] = {{4, PARAMETERS}, {0}};
+static const HgFieldLayout alter_arguments[] = {{3, STRUCT(table)}, {4, STRUCT(context)}, {0}};
+
 /* A place is {path, catalog, database, table}. */
 // clang-format off
 #define FLAT {{0}, 0, 1, 2}
@@ -26,12 +63,12 @@ static const HgMethodLayout any_known_place = {.places = {FLAT, REQUEST(1, 2, 3)
 static const HgMethodLayout plain_request = {.request = true};
 
 static const HgMethodLayout alter = {
-    .places = {FLAT}, .arguments = hg_layout_alter, .table = 3, .refusal = 1};
+    .places = {FLAT}, .arguments = alter_arguments, .table = 3, .refusal = 1};
 static const HgMethodLayout alter_in_context = {
-    .places = {FLAT}, .arguments = hg_layout_alter, .table = 3, .context = 4, .refusal = 1};
+    .places = {FLAT}, .arguments = alter_arguments, .table = 3, .context = 4, .refusal = 1};
 static const HgMethodLayout alter_request = {
     .places = {REQUEST(1, 2, 3)},
-    .arguments = hg_layout_alter_request,
+    .arguments = IN_REQUEST({4, STRUCT(table)}, {5, STRUCT(context)}, {8, STRINGS}),
     .request = true,
     .table = 4,
     .context = 5,
@@ -40,32 +77,46 @@ static const HgMethodLayout alter_request = {
 };
 static const HgMethodLayout update_params = {
     .places = {{{1, HG_EACH}, 1, 2, 3}, {{1, HG_EACH, 1}, 1, 2, 3}},
-    .arguments = hg_layout_update_params,
+    .arguments = FIELDS({1, LIST(STRUCT(update))}),
     .refusal = 1,
 };
 static const HgMethodLayout create = {
-    .places = {{{1}, 17, 2, 1}}, .arguments = hg_layout_create, .table = 1, .refusal = 3};
+    .places = {{{1}, 17, 2, 1}},
+    .arguments = FIELDS({1, STRUCT(table)}, {2, STRUCT(context)}, {2, STRUCTS}, {3, STRUCTS}, {4, STRUCTS},
+                        {5, STRUCTS}, {6, STRUCTS}, {7, STRUCTS}),
+    .table = 1,
+    .refusal = 3,
+};
 static const HgMethodLayout create_request = {
     .places = {{{1, 1}, 17, 2, 1}},
-    .arguments = hg_layout_create_request,
+    .arguments = IN_REQUEST({1, STRUCT(table)}, {2, STRUCT(context)}, {3, STRUCTS}, {4, STRUCTS},
+                            {5, STRUCTS}, {6, STRUCTS}, {7, STRUCTS}, {8, STRUCTS}, {9, STRINGS}),
     .request = true,
     .table = 1,
     .refusal = 3,
 };
-static const HgMethodLayout drop = {.places = {FLAT}, .arguments = hg_layout_drop, .refusal = 2};
-static const HgMethodLayout drop_request = {
-    .places = {REQUEST(1, 2, 3)}, .arguments = hg_layout_drop_request, .request = true, .refusal = 2};
+static const HgMethodLayout drop = {
+    .places = {FLAT}, .arguments = FIELDS({4, STRUCT(context)}), .refusal = 2};
+static const HgMethodLayout drop_request = {.places = {REQUEST(1, 2, 3)},
+                                            .arguments = IN_REQUEST({5, STRUCT(context)}),
+                                            .request = true,
+                                            .refusal = 2};
 static const HgMethodLayout drop_database = {.places = {{{0}, 0, 1, 0}}, .refusal = 2};
 static const HgMethodLayout drop_database_request = {
     .places = {REQUEST(2, 1, 0)}, .request = true, .refusal = 2};
 static const HgMethodLayout get_table = {.places = {FLAT}, .refusal = 1};
-static const HgMethodLayout get_table_request = {
-    .places = {REQUEST(4, 1, 2)}, .arguments = hg_layout_get_table_request, .request = true, .refusal = 1};
-static const HgMethodLayout get_tables = {.places = {{{0}, 0, 1, 0}},
-                                          .arguments = hg_layout_second_is_strings};
+static const HgMethodLayout get_table_request = {.places = {REQUEST(4, 1, 2)},
+                                                 .arguments =
+                                                     IN_REQUEST({3, STRUCT(capabilities)}, {8, STRINGS}),
+                                                 .request = true,
+                                                 .refusal = 1};
+static const HgMethodLayout get_tables = {.places = {{{0}, 0, 1, 0}}, .arguments = FIELDS({2, STRINGS})};
 static const HgMethodLayout get_tables_request = {
-    .places = {REQUEST(4, 1, 0)}, .arguments = hg_layout_get_tables_request, .request = true, .refusal = 2};
-static const HgMethodLayout set_ugi = {.arguments = hg_layout_second_is_strings, .refusal = 1};
+    .places = {REQUEST(4, 1, 0)},
+    .arguments = IN_REQUEST({2, STRINGS}, {3, STRUCT(capabilities)}, {5, STRINGS}, {7, STRUCT(projection)}),
+    .request = true,
+    .refusal = 2};
+static const HgMethodLayout set_ugi = {.arguments = FIELDS({2, STRINGS}), .refusal = 1};
 static const HgMethodLayout lock = {.places = {{{1, 1, HG_EACH}, 0, 3, 4}}, .request = true};
 /* A replicated transaction lists the tables that it wrote, and the server reads each. */
 static const HgMethodLayout commit = {.places = {{{1, 3, HG_EACH}, 0, 2, 3}}, .request = true};

@@ -1,75 +1,51 @@
 #include "thrift/hive/table.h"
 
-#include <stdlib.h>
-
-typedef struct {
-    HgTable table;
-    GBytes *owner;
-} OwnedTable;
-
-static int compare_fields(const void *a, const void *b)
-{
-    const HgField *one = a;
-    const HgField *other = b;
-    return one->id != other->id ? one->id - other->id : (int)one->value.type - (int)other->value.type;
-}
-
-/* Keeps the last of each id and type. The sort is stable. */
-static void drop_replaced(GArray *fields)
-{
-    g_array_sort(fields, compare_fields);
-    HgField *all = (void *)fields->data;
-    guint kept = 0;
-    for (guint i = 0; i < fields->len; i++) {
-        if (i + 1 == fields->len || compare_fields(&all[i], &all[i + 1]) != 0)
-            all[kept++] = all[i];
-    }
-    g_array_set_size(fields, kept);
-}
-
-static void read_fields(HgTable *table)
-{
-    GArray *fields = g_array_sized_new(FALSE, FALSE, sizeof(HgField), 32);
-    guint sweep_at = 1024;
-    HgCursor cursor = hg_value_fields(table->value);
-    for (HgField field; hg_cursor_next_field(&cursor, &field);) {
-        g_array_append_val(fields, field);
-        /* A field can be one byte on the wire, so repeats must not pile up. */
-        if (fields->len == sweep_at) {
-            drop_replaced(fields);
-            sweep_at = MAX(sweep_at, 2 * fields->len);
-        }
-    }
-    drop_replaced(fields);
-    table->field_count = fields->len;
-    table->fields = (void *)g_array_free(fields, FALSE);
-}
-
-static HgSlice string_field(const HgTable *table, int16_t id)
-{
-    return hg_value_string(hg_table_field(table, id, HG_TYPE_STRING));
-}
+static const HgType field_types[HG_TABLE_OWNER_TYPE + 1] = {
+    [HG_TABLE_NAME] = HG_TYPE_STRING,
+    [HG_TABLE_DATABASE] = HG_TYPE_STRING,
+    [HG_TABLE_OWNER] = HG_TYPE_STRING,
+    [HG_TABLE_CREATE_TIME] = HG_TYPE_I32,
+    [HG_TABLE_ACCESS_TIME] = HG_TYPE_I32,
+    [HG_TABLE_RETENTION] = HG_TYPE_I32,
+    [HG_TABLE_STORAGE] = HG_TYPE_STRUCT,
+    [HG_TABLE_PARTITION_KEYS] = HG_TYPE_LIST,
+    [HG_TABLE_PARAMETERS] = HG_TYPE_MAP,
+    [HG_TABLE_VIEW_ORIGINAL_TEXT] = HG_TYPE_STRING,
+    [HG_TABLE_VIEW_EXPANDED_TEXT] = HG_TYPE_STRING,
+    [HG_TABLE_TYPE] = HG_TYPE_STRING,
+    [HG_TABLE_REWRITE_ENABLED] = HG_TYPE_BOOL,
+    [HG_TABLE_OWNER_TYPE_CDH] = HG_TYPE_I32,
+    [HG_TABLE_CATALOG] = HG_TYPE_STRING,
+    [HG_TABLE_OWNER_TYPE] = HG_TYPE_I32,
+};
 
 HgTable *hg_table_new(GBytes *owner, HgValue value)
 {
     if (value.type != HG_TYPE_STRUCT)
         return NULL;
-    OwnedTable *owned = g_rc_box_new0(OwnedTable);
-    owned->owner = g_bytes_ref(owner);
-    HgTable *table = &owned->table;
+    HgTable *table = g_rc_box_new0(HgTable);
+    table->bytes = owner ? g_bytes_ref(owner) : g_bytes_new(value.bytes.data, value.bytes.len);
+    if (!owner)
+        value.bytes = hg_slice_of_bytes(table->bytes);
     table->value = value;
-    read_fields(table);
-    table->catalog = string_field(table, HG_TABLE_CATALOG);
-    table->database = string_field(table, HG_TABLE_DATABASE);
-    table->name = string_field(table, HG_TABLE_NAME);
-    table->owner = string_field(table, HG_TABLE_OWNER);
-    table->type = string_field(table, HG_TABLE_TYPE);
-    table->create_time = (int32_t)hg_value_integer(hg_table_field(table, HG_TABLE_CREATE_TIME, HG_TYPE_I32));
-    table->access_time = (int32_t)hg_value_integer(hg_table_field(table, HG_TABLE_ACCESS_TIME, HG_TYPE_I32));
-    table->storage = hg_table_field(table, HG_TABLE_STORAGE, HG_TYPE_STRUCT);
+
+    HgValue *fields = table->fields;
+    HgCursor cursor = hg_value_fields(value);
+    for (HgField field; hg_cursor_next_field(&cursor, &field);) {
+        if ((uint16_t)field.id < G_N_ELEMENTS(field_types) && field.value.type == field_types[field.id])
+            fields[field.id] = field.value;
+    }
+    table->catalog = hg_value_string(fields[HG_TABLE_CATALOG]);
+    table->database = hg_value_string(fields[HG_TABLE_DATABASE]);
+    table->name = hg_value_string(fields[HG_TABLE_NAME]);
+    table->owner = hg_value_string(fields[HG_TABLE_OWNER]);
+    table->type = hg_value_string(fields[HG_TABLE_TYPE]);
+    table->create_time = (int32_t)hg_value_integer(fields[HG_TABLE_CREATE_TIME]);
+    table->access_time = (int32_t)hg_value_integer(fields[HG_TABLE_ACCESS_TIME]);
+    table->storage = fields[HG_TABLE_STORAGE];
     table->columns = hg_value_field(table->storage, HG_STORAGE_COLUMNS, HG_TYPE_LIST);
     table->location = hg_value_string_field(table->storage, HG_STORAGE_LOCATION);
-    table->parameters = hg_parameters_read(hg_table_field(table, HG_TABLE_PARAMETERS, HG_TYPE_MAP));
+    table->parameters = hg_parameters_read(fields[HG_TABLE_PARAMETERS]);
     return table;
 }
 
@@ -90,10 +66,9 @@ HgTable *hg_table_ref(const HgTable *table)
 
 static void clear_table(gpointer data)
 {
-    OwnedTable *owned = data;
-    hg_parameters_clear(&owned->table.parameters);
-    g_free(owned->table.fields);
-    g_bytes_unref(owned->owner);
+    HgTable *table = data;
+    hg_parameters_clear(&table->parameters);
+    g_bytes_unref(table->bytes);
 }
 
 void hg_table_unref(HgTable *table)
@@ -104,9 +79,7 @@ void hg_table_unref(HgTable *table)
 
 HgValue hg_table_field(const HgTable *table, int16_t id, HgType type)
 {
-    const HgField wanted = {id, {.type = type}};
-    const HgField *found = bsearch(&wanted, table->fields, table->field_count, sizeof wanted, compare_fields);
-    return found ? found->value : HG_NO_VALUE;
+    return hg_value_field(table->value, id, type);
 }
 
 HgSlice hg_table_parameter(const HgTable *table, const char *key)

@@ -4,7 +4,7 @@
 #include "thrift/hive/parameters.h"
 #include "thrift/message.h"
 
-/* The ids that all distributions agree on, and two that count only with their Apache type. */
+/* Distributions differ from 15 on. There, as anywhere, a field counts only with the type that is expected. */
 typedef enum {
     HG_TABLE_NAME = 1,
     HG_TABLE_DATABASE = 2,
@@ -18,8 +18,10 @@ typedef enum {
     HG_TABLE_VIEW_ORIGINAL_TEXT = 10,
     HG_TABLE_VIEW_EXPANDED_TEXT = 11,
     HG_TABLE_TYPE = 12,
-    HG_TABLE_CATALOG = 17,    /* a string */
-    HG_TABLE_OWNER_TYPE = 18, /* an i32 */
+    HG_TABLE_REWRITE_ENABLED = 15,
+    HG_TABLE_OWNER_TYPE_CDH = 16,
+    HG_TABLE_CATALOG = 17,
+    HG_TABLE_OWNER_TYPE = 18,
 } HgTableFieldId;
 
 typedef enum {
@@ -44,11 +46,12 @@ typedef struct {
     HgValue storage;
     HgValue columns;
     HgParameters parameters;
-    HgField *fields; /* sorted by id and type; of each such pair, the last that was sent */
-    size_t field_count;
+    HgValue fields[HG_TABLE_OWNER_TYPE + 1]; /* by HgTableFieldId; of each, the last that was sent */
+    GBytes *bytes;                           /* in which all these lie */
 } HgTable;
 
-/* The view of `value`, which lies in `owner`; it keeps a reference to that. NULL unless it is a struct. */
+/* The view of `value`, which lies in `owner`. It keeps a reference to that, or if that is NULL a copy of the
+ * value. NULL unless it is a struct. */
 HgTable *hg_table_new(GBytes *owner, HgValue value);
 
 /* A copy of the table's own bytes, to keep without the message round it or that message's share of the

@@ -63,7 +63,6 @@ static void a_repeated_field_of_a_table_replaces_the_earlier_ones(void **state)
     hg_write_number_field(&writer, HG_TABLE_CATALOG, HG_TYPE_I32, 1);
     g_autoptr(GBytes) bytes = test_finish(&writer);
     g_autoptr(HgTable) table = hg_table_from_bytes(bytes, protocol_of(state));
-    assert_int_equal(table->field_count, 4);
     assert_int_equal(table->access_time, 5000);
     assert_slice(table->catalog, NULL);
     assert_slice(hg_table_parameter(table, "decoy"), NULL);
