@@ -183,7 +183,7 @@ static void on_progress(void *data)
     hg_persistence_join_cluster(persistence);
     if (context->loop->now.steady >=
         after(hg_store_awaited_since(persistence->store), context->config->audit_wait))
-        hg_store_give_up_waiting(persistence->store);
+        hg_store_set_stalled(persistence->store, true);
     watch_for_stall(persistence);
     hg_persistence_resume(persistence);
 }

@@ -12,8 +12,8 @@
  */
 #define LOG_PAGES_MAX 1000
 
-/* A table's row is written at most once a minute, so that most commits touch no index. Its history counts as
- * from before a gap if its generation is not the store's. */
+/* A commit waits for each page that it changes. So a table's row is written at most once a minute, and the
+ * few writes in flight have no index. A history is from before a gap if its generation is not the store's. */
 static const char schema[] =
     "CREATE TABLE store (generation INTEGER NOT NULL, running_since_boot, position BLOB);"
     "INSERT INTO store VALUES (1, NULL, NULL);"
@@ -21,36 +21,40 @@ static const char schema[] =
     "CREATE TABLE tables (id INTEGER PRIMARY KEY, catalog TEXT, db TEXT, name TEXT, minute INTEGER,"
     "  generation INTEGER DEFAULT 0, dropped INTEGER DEFAULT 0, damage BLOB, UNIQUE (catalog, db, name));"
     "CREATE INDEX eviction_order ON tables (damage IS NOT NULL, minute);"
-    "CREATE TABLE histories (id INTEGER PRIMARY KEY, data BLOB);"
+    "CREATE TABLE histories (id INTEGER PRIMARY KEY, last_seen INTEGER, size INTEGER, data BLOB);"
     "CREATE TABLE pairs (id INTEGER, number INTEGER, data BLOB, PRIMARY KEY (id, number)) WITHOUT ROWID;"
-    "CREATE TABLE writes (id INTEGER, number INTEGER, data BLOB, PRIMARY KEY (id, number)) WITHOUT ROWID;"
+    "CREATE TABLE writes (id INTEGER, number INTEGER PRIMARY KEY, data BLOB);"
     "CREATE TRIGGER forget AFTER DELETE ON tables BEGIN DELETE FROM histories WHERE id = old.id;"
     "  DELETE FROM pairs WHERE id = old.id; DELETE FROM writes WHERE id = old.id; END;"
     "CREATE TRIGGER cross_gap AFTER UPDATE OF generation ON tables WHEN old.generation <> new.generation"
     "  BEGIN DELETE FROM pairs WHERE id = old.id; END;"
     "PRAGMA user_version = " G_STRINGIFY(HG_STORE_FORMAT);
 
-/* A statement's parameters are an operation's catalog, database, name, number and data. */
+/* A statement's parameters are an operation's catalog, database, name, number and data, and the minute. */
 #define NAMED " catalog = ?1 AND db = ?2 AND name = ?3 "
 #define ID "(SELECT id FROM tables WHERE" NAMED ")"
-#define MINUTE "strftime('%s') / 60"
 #define GENERATION "(SELECT generation FROM store)"
+
+/* SQLite overwrites a row that keeps its size. For any other it frees the overflow pages and takes new ones.
+ */
+#define PADDED "CAST(?5 || zeroblob(iif(length(?5) < 4000, 0, -length(?5) & 1023)) AS BLOB)"
 
 static const char *const statements[HG_OPERATION_COUNT][2] = {
     [HG_OPERATION_HISTORY] =
         {"INSERT INTO tables (catalog, db, name, minute, generation)"
-         " VALUES (?1, ?2, ?3, " MINUTE ", " GENERATION ") ON CONFLICT DO UPDATE"
+         " VALUES (?1, ?2, ?3, ?6, " GENERATION ") ON CONFLICT DO UPDATE"
          " SET minute = excluded.minute, generation = excluded.generation, dropped = 0, damage = NULL"
-         " WHERE minute <> excluded.minute OR generation <> excluded.generation OR dropped OR damage NOT "
-         "NULL",
-         "INSERT INTO histories VALUES (" ID ", ?5) ON CONFLICT DO UPDATE SET data = excluded.data"},
+         " WHERE minute <> excluded.minute OR generation <> excluded.generation"
+         " OR dropped OR damage NOT NULL",
+         "INSERT INTO histories VALUES (" ID ", ?4, length(?5), " PADDED ") ON CONFLICT DO UPDATE"
+         " SET last_seen = ?4, size = excluded.size, data = excluded.data"},
     [HG_OPERATION_DAMAGE] = {"UPDATE tables SET damage = ?5 WHERE" NAMED},
     [HG_OPERATION_PAIR] = {"REPLACE INTO pairs SELECT id, ?4, ?5 FROM tables WHERE" NAMED},
     [HG_OPERATION_EXPIRE_PAIRS] = {"DELETE FROM pairs WHERE id = " ID " AND number < ?4"},
     [HG_OPERATION_WRITE] = {"INSERT OR IGNORE INTO tables (catalog, db, name, minute)"
-                            " VALUES (?1, ?2, ?3, " MINUTE ")",
+                            " VALUES (?1, ?2, ?3, ?6)",
                             "REPLACE INTO writes VALUES (" ID ", ?4, ?5)"},
-    [HG_OPERATION_WRITE_ENDED] = {"DELETE FROM writes WHERE id = " ID " AND number = ?4"},
+    [HG_OPERATION_WRITE_ENDED] = {"DELETE FROM writes WHERE number = ?4"},
     [HG_OPERATION_DROP_DATABASE] = {"UPDATE tables SET dropped = 1, damage = NULL"
                                     " WHERE catalog = ?1 AND db = ?2"},
     [HG_OPERATION_GAP] = {"UPDATE store SET generation = generation + 1"},
@@ -66,7 +70,7 @@ typedef struct {
 #define BEFORE_GAP " (generation <> " GENERATION " OR ?4) "
 
 static const Query table_queries[] = {
-    {HG_OPERATION_HISTORY, "SELECT data FROM histories WHERE id = " ID},
+    {HG_OPERATION_HISTORY, "SELECT substr(data, 1, size), last_seen FROM histories WHERE id = " ID},
     {HG_OPERATION_PAIR, "SELECT data, number FROM pairs"
                         " WHERE id = (SELECT id FROM tables WHERE" NAMED "AND NOT" BEFORE_GAP ") ORDER BY 2"},
     {HG_OPERATION_GAP, "SELECT '' FROM tables WHERE" NAMED "AND" BEFORE_GAP},
@@ -81,6 +85,10 @@ static const Query summary_queries[] = {
     {0},
 };
 
+static const char evict_one[] =
+    "DELETE FROM tables WHERE id ="
+    " (SELECT id FROM tables ORDER BY damage IS NOT NULL, minute LIMIT 1) RETURNING 1";
+
 static const HgOperation no_parameters;
 
 struct HgDatabase {
@@ -93,6 +101,15 @@ struct HgDatabase {
     char *path;
     HgDatabaseStats stats;
 };
+
+bool hg_store_fail(GError **error, int cause)
+{
+    bool full = cause == ENOSPC || cause == EDQUOT || cause == EFBIG;
+
+    g_set_error_literal(error, HG_STORE_ERROR, full ? HG_STORE_ERROR_FULL : HG_STORE_ERROR_FAILED,
+                        g_strerror(cause));
+    return false;
+}
 
 static void check(HgDatabase *database, int code)
 {
@@ -144,6 +161,7 @@ static sqlite3_stmt *prepare(HgDatabase *database, const char *sql, const HgOper
         sqlite3_bind_text(statement, i + 1, texts[i].data, (int)texts[i].len, SQLITE_STATIC);
     sqlite3_bind_int64(statement, 4, (int64_t)with->number);
     sqlite3_bind_blob64(statement, 5, with->data.data, with->data.len, SQLITE_STATIC);
+    sqlite3_bind_int64(statement, 6, g_get_real_time() / G_TIME_SPAN_MINUTE);
     return statement;
 }
 
@@ -210,7 +228,7 @@ GBytes *hg_database_load(HgDatabase *database, const HgName *name, bool after_ga
     HgOperation with = no_parameters;
 
     if (name)
-        with = (HgOperation){0, name->catalog, name->database, name->table, .number = after_gap};
+        with = hg_operation_on(0, name, after_gap);
     for (const Query *query = name ? table_queries : summary_queries; query->sql; query++) {
         for (sqlite3_stmt *row = prepare(database, query->sql, &with); next_row(database, row);)
             hg_change_add(&loaded, (HgOperation){query->kind, column(row, 4), column(row, 3), column(row, 2),
@@ -247,14 +265,6 @@ static int64_t count_pages(HgDatabase *database)
     return run(database, "PRAGMA page_count", &no_parameters);
 }
 
-static bool evict_one(HgDatabase *database)
-{
-    return run(database,
-               "DELETE FROM tables WHERE id = (SELECT id FROM tables ORDER BY damage IS NOT NULL, minute"
-               " LIMIT 1) RETURNING 1",
-               &no_parameters);
-}
-
 static void measure(HgDatabase *database)
 {
     g_autofree char *log = g_strconcat(database->path, "-wal", NULL);
@@ -271,7 +281,7 @@ static bool checkpoint(HgDatabase *database, GError **error)
         hg_database_begin(database, true);
         while (count_pages(database) - run(database, "PRAGMA freelist_count", &no_parameters) >
                    database->file_pages_max &&
-               evict_one(database))
+               run(database, evict_one, &no_parameters))
             database->stats.evictions++;
         run(database, "PRAGMA incremental_vacuum", &no_parameters);
         if (!hg_database_end(database, error))
@@ -285,7 +295,10 @@ static bool checkpoint(HgDatabase *database, GError **error)
 
 bool hg_database_tidy(HgDatabase *database, GError **error)
 {
-    return database->log_pages < database->log_pages_max || checkpoint(database, error);
+    if (database->log_pages < database->log_pages_max)
+        return false;
+    checkpoint(database, error);
+    return true;
 }
 
 /* In place of SQLite's own checkpoints, for which a commit would wait. */

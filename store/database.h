@@ -3,11 +3,23 @@
 #pragma once
 
 #include "rules/ledger/change.h"
-#include "store/error.h"
 
 #include <sqlite3.h>
 
 #define HG_STORE_FILE "store.sqlite"
+
+/* Why a store cannot be used. A message is a clause that names the cause. */
+#define HG_STORE_ERROR g_quark_from_static_string("hg-store-error")
+
+typedef enum {
+    HG_STORE_ERROR_FAILED,
+    HG_STORE_ERROR_FULL,
+    HG_STORE_ERROR_CORRUPT,
+    HG_STORE_ERROR_NEWER,
+} HgStoreError;
+
+/* Sets the error for an errno, and returns false. */
+bool hg_store_fail(GError **error, int cause);
 
 typedef struct HgDatabase HgDatabase;
 
@@ -53,7 +65,7 @@ void hg_database_set_position(HgDatabase *database, HgSlice position);
 void hg_database_lend(HgDatabase *database, int (*work)(sqlite3 *connection, void *data), void *data);
 
 /* Between transactions: if enough has been written, removes the tables that do not fit and empties the
- * write-ahead log into the file. */
+ * write-ahead log into the file. Says whether it was time for that, even if it failed. */
 bool hg_database_tidy(HgDatabase *database, GError **error);
 
 HgDatabaseStats hg_database_stats(const HgDatabase *database);

@@ -3,10 +3,13 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "store/owner.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define QUEUE_BYTES_MAX ((size_t)32 << 20)
@@ -20,10 +23,11 @@ typedef enum {
     JOB_LOAD,
     JOB_TASK,
     JOB_CLOSE,
+    JOB_END, /* of the thread */
 } JobKind;
 
-typedef struct Job {
-    struct Job *next;
+/* The loop owns it, and lends it to the thread until that has reported it done. */
+typedef struct {
     JobKind kind;
     uint64_t sequence;
     int64_t queued;
@@ -32,87 +36,163 @@ typedef struct Job {
     GBytes *position; /* these may be NULL */
     HgName *name;
     HgStoreTask task;
-    bool succeeded;
 } Job;
+
+/* What the thread tells the loop. It never logs, since on a hung disk it can outlive the log. */
+typedef struct {
+    HgStoreStatus status; /* but for the counters, the lag and a stall */
+    unsigned done;        /* so many more jobs */
+    bool succeeded;
+    GBytes *position; /* of a file that it has opened */
+    GError *error;
+    const char *fault; /* what goes before and after that in the log */
+    const char *consequence;
+} Report;
+
+/* Why the store may lack changes that clients were told of. */
+enum {
+    DOUBT_LOST = 1 << 0,    /* some could not be stored, and the store does not say so yet */
+    DOUBT_STALLED = 1 << 1, /* calls have stopped waiting for them */
+};
 
 struct HgStore {
     char *folder;
-    char *title; /* for the log */
     size_t limit;
+    GAsyncQueue *todo;
+    GAsyncQueue *reports;
     int progress_fd;
-    HgOwner *owner;
-    GThread *thread;
-    GThreadPool *recorder; /* records a stall, which the thread cannot */
+    gint closing; /* these two are atomic */
+    guint doubts;
+    bool orderly;
+    GMutex owner_lock;
+    int owner_fd; /* -1 unless this guard owns the store */
 
     /* The loop's own. */
+    GThread *thread;
+    GThreadPool *recorder; /* records a stall, which the thread cannot */
+    char *title;           /* for the log */
     HgStoreLoaded loaded;
     void *data;
+    GQueue jobs; /* that are not collected */
+    size_t queued_bytes;
+    uint64_t last_sequence;
     HgStoreStatus status;
     int64_t state_since;
-    uint64_t last_sequence;
-    size_t queued_bytes;
     GBytes *position;
+    bool started; /* failures to open now go to the log */
+    GError *start_error;
 
     /* The thread's own. */
     HgDatabase *database;
     int64_t next_try;
-
-    /* Only the loop adds and removes jobs. The thread has those from `first_undone` on. */
-    GMutex lock;
-    GCond changed;
-    Job *first;
-    Job *first_undone;
-    Job *last;
-    HgStoreStatus latest; /* but for the lag and the stalls */
-    GBytes *opened_position;
-    GError *start_error;
-    bool started; /* failures to open now go to the log */
-    bool closing;
-    bool orderly;
-    bool ending;
-    bool abandoned; /* the thread may outlive the log */
+    Report next;
 };
 
-/* The thread. It holds the lock except while it works on a file. */
+/* The file `owner`. Its lock says which guard owns the store. Its length is 1 if there is no doubt, and else
+ * 0. A length can be set on a full disk, and on a stalled one it is still set after the process was killed.
+ */
 
-static void warn_of(HgStore *store, const GError *error, const char *what, const char *consequence)
+static void set_doubt(HgStore *store, guint doubt, bool holds)
 {
-    store->latest.errors++;
-    if (!store->abandoned)
-        hg_log_failure(NULL, "%s %s: %s. %s", store->title, what, error->message, consequence);
+    if (holds)
+        g_atomic_int_or(&store->doubts, doubt);
+    else
+        g_atomic_int_and(&store->doubts, ~doubt);
 }
 
-static void publish(HgStore *store)
+static bool has_lost_changes(HgStore *store)
+{
+    return g_atomic_int_get(&store->doubts) & DOUBT_LOST;
+}
+
+/* For any thread but the loop's. */
+static void record_doubts(gpointer data, gpointer unused G_GNUC_UNUSED)
+{
+    HgStore *store = data;
+
+    g_mutex_lock(&store->owner_lock);
+    /* A file system that refuses even this has failed. It comes back with a reboot, which the store sees. */
+    G_GNUC_UNUSED bool recorded =
+        store->owner_fd >= 0 && ftruncate(store->owner_fd, !g_atomic_int_get(&store->doubts));
+    g_mutex_unlock(&store->owner_lock);
+}
+
+static void set_owner(HgStore *store, int fd)
+{
+    g_mutex_lock(&store->owner_lock);
+    if (store->owner_fd >= 0)
+        close(store->owner_fd);
+    store->owner_fd = fd;
+    g_mutex_unlock(&store->owner_lock);
+}
+
+/* False with no error if another guard owns the store. */
+static bool acquire(HgStore *store, GError **error)
+{
+    g_autofree char *path = g_build_filename(store->folder, "owner", NULL);
+
+    if (store->owner_fd >= 0)
+        return true;
+    /* The folder may have been restored or mounted with wider rights. */
+    if (g_mkdir_with_parents(store->folder, S_IRWXU) != 0 || chmod(store->folder, S_IRWXU) != 0)
+        return hg_store_fail(error, errno);
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (fd < 0)
+        return hg_store_fail(error, errno);
+    if (flock(fd, LOCK_EX | LOCK_NB) != 0) {
+        if (errno != EWOULDBLOCK)
+            hg_store_fail(error, errno);
+        close(fd);
+        return false;
+    }
+    if (lseek(fd, 0, SEEK_END) <= 0)
+        set_doubt(store, DOUBT_LOST, true);
+    set_owner(store, fd);
+    return true;
+}
+
+/* The thread. */
+
+static void send_report(HgStore *store)
 {
     if (store->database)
-        store->latest.database = hg_database_stats(store->database);
-    g_cond_broadcast(&store->changed);
-    g_mutex_unlock(&store->lock);
+        store->next.status.database = hg_database_stats(store->database);
+    g_async_queue_push(store->reports, g_memdup2(&store->next, sizeof store->next));
+    store->next = (Report){.status = store->next.status};
     eventfd_write(store->progress_fd, 1);
-    g_mutex_lock(&store->lock);
-}
-
-static void set_lost(HgStore *store, bool lost)
-{
-    hg_owner_set_doubt(store->owner, HG_DOUBT_LOST, lost);
-    hg_owner_record(store->owner);
-}
-
-static void set_aside(HgStore *store, const GError *error)
-{
-    if (store->database)
-        hg_database_close(g_steal_pointer(&store->database), false);
-    hg_database_set_aside(store->folder);
-    store->next_try = 0;
-    g_mutex_lock(&store->lock);
-    warn_of(store, error, "is corrupt",
-            "It was set aside as " HG_STORE_FILE ".corrupt, and an empty one takes its place.");
-    g_mutex_unlock(&store->lock);
 }
 
 static bool is_corrupt(const GError *error)
 {
     return error && error->code == HG_STORE_ERROR_CORRUPT;
+}
+
+/* Sends a report with `error`, which it takes, and which may be NULL. A corrupt file is set aside. */
+static void report_with(HgStore *store, GError *error, const char *fault, const char *consequence)
+{
+    if (is_corrupt(error)) {
+        if (store->database)
+            hg_database_close(g_steal_pointer(&store->database), false);
+        hg_database_set_aside(store->folder);
+        store->next_try = 0;
+        fault = "is corrupt";
+        consequence = "It was set aside as " HG_STORE_FILE ".corrupt, and an empty one takes its place.";
+    }
+    store->next.error = error;
+    store->next.fault = fault;
+    store->next.consequence = consequence;
+    send_report(store);
+}
+
+static void set_lost(HgStore *store, bool lost)
+{
+    set_doubt(store, DOUBT_LOST, lost);
+    record_doubts(store, NULL);
+}
+
+static bool is_change(const Job *job)
+{
+    return job->kind == JOB_CHANGE || job->kind == JOB_GAP;
 }
 
 static void run_job(HgStore *store, Job *job, bool lost)
@@ -129,18 +209,30 @@ static void run_job(HgStore *store, Job *job, bool lost)
         hg_database_set_position(store->database, hg_slice_of_bytes(job->position));
 }
 
-/* Runs the jobs from `first` to `last`, if any, in one transaction. One that writes also marks the gap that
- * lost changes have left. */
-static bool transact(HgStore *store, Job *first, const Job *last, GError **error)
+static Job *take_change(HgStore *store)
 {
-    bool writes = !first || first->kind != JOB_LOAD;
-    bool lost = hg_owner_doubts(store->owner, HG_DOUBT_LOST);
+    Job *job = g_async_queue_try_pop(store->todo);
+
+    if (job && !is_change(job))
+        g_async_queue_push_front(store->todo, g_steal_pointer(&job));
+    store->next.done += job != NULL;
+    return job;
+}
+
+/* Runs the job, if any, and with a change those that follow it, in one transaction. One that writes also
+ * marks the gap that lost changes have left. */
+static bool transact(HgStore *store, Job *job, GError **error)
+{
+    bool writes = !job || job->kind != JOB_LOAD;
+    bool lost = has_lost_changes(store);
 
     hg_database_begin(store->database, writes);
     if (writes && lost)
         hg_database_mark_gap(store->database);
-    for (Job *job = first; job; job = job == last ? NULL : job->next)
+    for (size_t bytes = 0; job; job = is_change(job) && bytes < BATCH_BYTES_MAX ? take_change(store) : NULL) {
         run_job(store, job, lost);
+        bytes += job->size;
+    }
     if (!hg_database_end(store->database, error))
         return false;
     if (writes && lost)
@@ -149,221 +241,133 @@ static bool transact(HgStore *store, Job *first, const Job *last, GError **error
 }
 
 /* Gives whether the last owner is known to have left no write in a server. */
-static bool open_file(HgStore *store, GBytes **position, GError **error)
+static bool open_file(HgStore *store, GError **error)
 {
     HgLastStop last_stop = HG_LAST_STOP_ABRUPT;
-    bool doubted = hg_owner_doubts(store->owner, HG_DOUBT_LOST);
+    bool doubted = has_lost_changes(store);
 
     store->database = hg_database_open(store->folder, store->limit, &last_stop, error);
     if (!store->database)
         return false;
-    g_autoptr(GBytes) found = hg_database_position(store->database);
-    if (transact(store, NULL, NULL, error))
-        *position = g_steal_pointer(&found);
-    else
+    g_autoptr(GBytes) position = hg_database_position(store->database);
+    if (!transact(store, NULL, error)) {
         hg_database_close(g_steal_pointer(&store->database), false);
+        return false;
+    }
+    store->next.position = g_steal_pointer(&position);
     return last_stop == HG_LAST_STOP_NONE || (last_stop == HG_LAST_STOP_ORDERLY && !doubted);
 }
 
-static void try_to_open(HgStore *store)
+/* Waits for as long as another guard owns it. */
+static void open_store(HgStore *store)
 {
-    g_autoptr(GError) error = NULL;
-    GBytes *position = NULL;
+    HgStoreStatus *status = &store->next.status;
+    GError *error = NULL;
 
-    g_mutex_unlock(&store->lock);
+    while (!acquire(store, &error) && !error) {
+        if (status->state != HG_STORE_WAITING) {
+            *status = (HgStoreStatus){.state = HG_STORE_WAITING};
+            send_report(store);
+        }
+        g_usleep(OWNER_POLL);
+        if (g_atomic_int_get(&store->closing))
+            return;
+    }
     store->next_try = g_get_monotonic_time() + REOPEN_INTERVAL;
-    bool orderly = hg_owner_acquire(store->owner, &error) && open_file(store, &position, &error);
+    bool orderly = !error && open_file(store, &error);
     if (is_corrupt(error)) {
-        set_aside(store, error);
-        g_clear_error(&error);
-        open_file(store, &position, &error);
-        orderly = false;
+        report_with(store, g_steal_pointer(&error), NULL, NULL);
+        open_file(store, &error);
     }
-    g_mutex_lock(&store->lock);
-
-    bool owned = error && error->code == HG_STORE_ERROR_OWNED;
-    HgStoreState before = store->latest.state;
-    store->latest.state = owned ? HG_STORE_WAITING : error ? HG_STORE_FAILED : HG_STORE_OPEN;
-    store->latest.failing = error && !owned;
-    store->latest.follows_orderly_stop = orderly && !error;
-    g_clear_pointer(&store->opened_position, g_bytes_unref);
-    store->opened_position = position;
-    if (store->latest.failing && store->started) {
-        warn_of(store, error, "cannot be opened", "The guard remembers only in memory.");
-    } else if (store->latest.failing && !store->start_error) {
-        store->latest.errors++;
-        store->start_error = g_steal_pointer(&error);
-    }
-    if (store->latest.state != before)
-        publish(store);
+    status->state = error ? HG_STORE_FAILED : HG_STORE_OPEN;
+    status->failing = error != NULL;
+    status->follows_orderly_stop = orderly;
+    report_with(store, error, "cannot be opened", "The guard remembers only in memory.");
 }
 
-static bool is_change(const Job *job)
+static void reopen_if_due(HgStore *store)
 {
-    return job && (job->kind == JOB_CHANGE || job->kind == JOB_GAP);
+    if (!store->database && !g_atomic_int_get(&store->closing) && g_get_monotonic_time() >= store->next_try)
+        open_store(store);
 }
 
 static void close_store(HgStore *store)
 {
-    bool orderly = store->orderly;
-
-    g_mutex_unlock(&store->lock);
     if (store->database)
-        hg_database_close(g_steal_pointer(&store->database), orderly);
+        hg_database_close(g_steal_pointer(&store->database), store->orderly);
     /* It has caught up, though the loop may never hear of that. */
-    hg_owner_set_doubt(store->owner, HG_DOUBT_STALLED, false);
-    hg_owner_release(store->owner);
-    g_mutex_lock(&store->lock);
-    store->latest.state = HG_STORE_CLOSED;
+    set_doubt(store, DOUBT_STALLED, false);
+    record_doubts(store, NULL);
+    set_owner(store, -1);
+    store->next.status.state = HG_STORE_CLOSED;
+    send_report(store);
 }
 
-/* Does the first job that is not done, and with a change those that follow it. */
-static void do_jobs(HgStore *store)
+static void do_job(HgStore *store, Job *job)
 {
-    Job *first = store->first_undone;
-    Job *last = first;
-    g_autoptr(GError) error = NULL;
+    GError *error = NULL;
 
-    for (size_t bytes = first->size; is_change(last) && is_change(last->next) && bytes < BATCH_BYTES_MAX;
-         bytes += last->size)
-        last = last->next;
-    g_mutex_unlock(&store->lock);
-    bool succeeded = store->database && transact(store, first, last, &error);
-    if (!succeeded && is_change(first))
+    store->next.succeeded = store->database && transact(store, job, &error);
+    if (is_change(job) && !store->next.succeeded)
         set_lost(store, true);
-    if (is_corrupt(error))
-        set_aside(store, error);
-    g_mutex_lock(&store->lock);
-
-    if (error && !is_corrupt(error))
-        warn_of(store, error, first->kind == JOB_LOAD ? "cannot be read" : "cannot be written",
+    if (is_change(job) && store->next.status.state == HG_STORE_OPEN)
+        store->next.status.failing = !store->next.succeeded;
+    report_with(store, g_steal_pointer(&error),
+                job->kind == JOB_LOAD ? "cannot be read" : "cannot be written",
                 "Traffic goes on. What the guard does not have in memory counts as forgotten.");
-    if (is_change(first) && store->latest.state == HG_STORE_OPEN) {
-        if (succeeded && store->latest.failing && !store->abandoned)
-            g_message("%s is being written again", store->title);
-        store->latest.failing = !succeeded;
-    }
-    for (Job *job = first; job != last->next; job = job->next) {
-        job->succeeded = succeeded;
-        store->latest.changes += succeeded && job->kind == JOB_CHANGE;
-        store->latest.loads += succeeded && job->name;
-    }
-    store->first_undone = last->next;
-    publish(store);
-}
-
-static void tidy(HgStore *store)
-{
-    g_autoptr(GError) error = NULL;
-    uint64_t bytes = store->latest.database.bytes;
-    uint64_t evictions = store->latest.database.evictions;
-
-    g_mutex_unlock(&store->lock);
-    if (!hg_database_tidy(store->database, &error) && is_corrupt(error))
-        set_aside(store, error);
-    HgDatabaseStats stats = store->database ? hg_database_stats(store->database) : (HgDatabaseStats){0};
-    g_mutex_lock(&store->lock);
-    if (error && !is_corrupt(error))
-        warn_of(store, error, "cannot be tidied", "Its write-ahead log grows meanwhile.");
-    if (stats.bytes != bytes || stats.evictions != evictions)
-        publish(store);
-}
-
-static bool should_open(const HgStore *store)
-{
-    HgStoreState state = store->latest.state;
-
-    if (store->database || state == HG_STORE_CLOSED || (store->closing && state != HG_STORE_STARTING))
-        return false;
-    return state != HG_STORE_FAILED || (store->first_undone && g_get_monotonic_time() >= store->next_try);
+    if (store->database && hg_database_tidy(store->database, &error))
+        report_with(store, error, "cannot be tidied", "Its write-ahead log grows meanwhile.");
 }
 
 static void *run_thread(void *data)
 {
     HgStore *store = data;
 
-    g_mutex_lock(&store->lock);
-    while (store->first_undone || !store->ending) {
-        if (should_open(store))
-            try_to_open(store);
-        if (store->latest.state == HG_STORE_WAITING && !store->closing) {
-            for (int64_t until = g_get_monotonic_time() + OWNER_POLL;
-                 !store->closing && g_cond_wait_until(&store->changed, &store->lock, until);) {
-            }
-        } else if (!store->first_undone) {
-            g_cond_wait(&store->changed, &store->lock);
-        } else if (store->first_undone->kind == JOB_CLOSE) {
+    open_store(store);
+    for (Job *job; (job = g_async_queue_pop(store->todo))->kind != JOB_END; reopen_if_due(store)) {
+        reopen_if_due(store);
+        store->next.done = 1;
+        if (job->kind == JOB_CLOSE)
             close_store(store);
-            store->first_undone = store->first_undone->next;
-            publish(store);
-        } else {
-            do_jobs(store);
-            if (store->database)
-                tidy(store);
-        }
+        else
+            do_job(store, job);
     }
-    g_mutex_unlock(&store->lock);
     return NULL;
 }
 
 /* The loop. */
 
-static void record_stall(gpointer owner, gpointer unused G_GNUC_UNUSED)
-{
-    hg_owner_record(owner);
-}
-
 HgStore *hg_store_new(const char *folder, size_t limit, HgStoreLoaded loaded, void *data)
 {
-    HgStore *store = g_new0(HgStore, 1);
+    HgStore *store = g_new(HgStore, 1);
     g_autofree char *shown = hg_printable(folder);
 
-    store->folder = g_strdup(folder);
+    *store = (HgStore){g_strdup(folder), limit, g_async_queue_new(), g_async_queue_new(), .owner_fd = -1};
+    store->progress_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     store->title = g_strconcat("the store in ", shown, NULL);
-    store->limit = limit;
     store->loaded = loaded;
     store->data = data;
-    store->progress_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    store->owner = hg_owner_new(folder);
-    g_mutex_init(&store->lock);
-    g_cond_init(&store->changed);
+    g_mutex_init(&store->owner_lock);
 
     /* Signals belong to the event loop. Blocked, SIGXFSZ also becomes a plain write error. */
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    store->recorder = g_thread_pool_new(record_stall, NULL, 1, TRUE, NULL);
+    store->recorder = g_thread_pool_new(record_doubts, NULL, 1, TRUE, NULL);
     store->thread = g_thread_new("store", run_thread, store);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return store;
 }
 
-GError *hg_store_await_start(HgStore *store, int64_t timeout)
-{
-    int64_t now = g_get_monotonic_time();
-    int64_t deadline = now + MIN(timeout, HG_NEVER - now);
-
-    g_mutex_lock(&store->lock);
-    while ((store->latest.state == HG_STORE_STARTING ||
-            (store->latest.state == HG_STORE_OPEN && store->first_undone)) &&
-           g_cond_wait_until(&store->changed, &store->lock, deadline)) {
-    }
-    store->started = true;
-    GError *error = g_steal_pointer(&store->start_error);
-    g_mutex_unlock(&store->lock);
-    hg_store_collect(store);
-    return error;
-}
-
-static void set_stalled(HgStore *store, bool stalled)
+void hg_store_set_stalled(HgStore *store, bool stalled)
 {
     if (stalled == store->status.stalled)
         return;
     store->status.stalled = stalled;
-    hg_owner_set_doubt(store->owner, HG_DOUBT_STALLED, stalled);
+    set_doubt(store, DOUBT_STALLED, stalled);
     if (!g_thread_pool_unprocessed(store->recorder))
-        g_thread_pool_push(store->recorder, store->owner, NULL);
+        g_thread_pool_push(store->recorder, store, NULL);
     if (!stalled)
         return;
     store->status.stalls++;
@@ -373,37 +377,32 @@ static void set_stalled(HgStore *store, bool stalled)
                    store->title);
 }
 
-static void clear_job(Job *job)
+static void clear_job(Job *job, bool succeeded)
 {
     if (job->task.done)
-        job->task.done(job->task.data, job->succeeded);
+        job->task.done(job->task.data, succeeded);
     g_clear_pointer(&job->bytes, g_bytes_unref);
     g_clear_pointer(&job->position, g_bytes_unref);
     hg_name_unref(job->name);
 }
 
-static uint64_t push(HgStore *store, Job made)
+static uint64_t push(HgStore *store, Job job)
 {
-    made.size += sizeof made;
-    made.sequence = ++store->last_sequence;
-    made.queued = g_get_monotonic_time();
-    store->queued_bytes += made.size;
-    Job *job = g_memdup2(&made, sizeof made);
-
-    g_mutex_lock(&store->lock);
-    *(store->first ? &store->last->next : &store->first) = job;
-    store->last = job;
-    if (!store->first_undone)
-        store->first_undone = job;
-    g_mutex_unlock(&store->lock);
-    g_cond_broadcast(&store->changed);
-    return made.sequence;
+    job.size += sizeof job;
+    job.sequence = ++store->last_sequence;
+    job.queued = g_get_monotonic_time();
+    store->queued_bytes += job.size;
+    g_queue_push_tail(&store->jobs, g_memdup2(&job, sizeof job));
+    g_async_queue_push(store->todo, store->jobs.tail->data);
+    return job.sequence;
 }
 
 void hg_store_mark_gap(HgStore *store)
 {
+    const Job *last = g_queue_peek_tail(&store->jobs);
+
     /* A gap that is not collected yet has no change after it to distrust. */
-    if (!store->first || store->last->kind != JOB_GAP)
+    if (!last || last->kind != JOB_GAP)
         push(store, (Job){.kind = JOB_GAP});
 }
 
@@ -411,48 +410,36 @@ static uint64_t push_if_room(HgStore *store, Job job)
 {
     if (store->queued_bytes < QUEUE_BYTES_MAX)
         return push(store, job);
-    set_stalled(store, true);
+    hg_store_set_stalled(store, true);
     if (job.kind == JOB_CHANGE)
         hg_store_mark_gap(store);
-    clear_job(&job);
+    clear_job(&job, false);
     return 0;
 }
 
 uint64_t hg_store_save(HgStore *store, GBytes *change)
 {
-    return push_if_room(
-        store, (Job){.kind = JOB_CHANGE, .size = g_bytes_get_size(change), .bytes = g_bytes_ref(change)});
+    return push_if_room(store, (Job){JOB_CHANGE, .size = g_bytes_get_size(change), g_bytes_ref(change)});
 }
 
 uint64_t hg_store_load(HgStore *store, const HgName *name)
 {
-    Job job = {.kind = JOB_LOAD};
+    size_t size = name ? sizeof *name + name->catalog.len + name->database.len + name->table.len : 0;
 
-    if (name) {
-        job.name = hg_name_ref(name);
-        job.size = sizeof *name + name->catalog.len + name->database.len + name->table.len;
-    }
-    return push_if_room(store, job);
+    return push_if_room(store, (Job){JOB_LOAD, .size = size, .name = name ? hg_name_ref(name) : NULL});
 }
 
 uint64_t hg_store_submit(HgStore *store, const HgStoreTask *task)
 {
-    return push_if_room(store, (Job){.kind = JOB_TASK, .size = task->size, .task = *task});
+    return push_if_room(store, (Job){JOB_TASK, .size = task->size, .task = *task});
 }
 
 bool hg_store_apply(HgStore *store, HgSlice change, HgSlice position)
 {
-    Job job = {.kind = JOB_CHANGE, .size = change.len};
-
     if (change.data && !hg_change_is_valid(change))
         return false;
-    job.bytes = change.data ? g_bytes_new(change.data, change.len) : NULL;
-    if (position.data) {
-        job.position = g_bytes_new(position.data, position.len);
-        g_clear_pointer(&store->position, g_bytes_unref);
-        store->position = g_bytes_ref(job.position);
-    }
-    push_if_room(store, job);
+    push_if_room(store, (Job){JOB_CHANGE, .size = change.len, .bytes = g_bytes_new(change.data, change.len),
+                              .position = position.data ? g_bytes_new(position.data, position.len) : NULL});
     return true;
 }
 
@@ -466,75 +453,108 @@ int hg_store_progress_fd(const HgStore *store)
     return store->progress_fd;
 }
 
-/* The oldest job, if it is done. */
-static Job *take_done(HgStore *store)
+static void take_status(HgStore *store, Report *report)
 {
-    g_mutex_lock(&store->lock);
-    Job *job = store->first == store->first_undone ? NULL : store->first;
-    if (job)
-        store->first = job->next;
+    HgStoreStatus *status = &store->status;
+    g_autoptr(GError) error = report->error;
+    g_autoptr(GBytes) position = report->position;
 
-    HgStoreStatus own = store->status;
-    store->status = store->latest;
-    store->status.stalled = own.stalled;
-    store->status.stalls = own.stalls;
-    if (store->status.state != own.state)
+    if (report->status.state != status->state)
         store->state_since = g_get_monotonic_time();
+    if (report->done && status->failing && !report->status.failing)
+        g_message("%s is being written again", store->title);
+    status->state = report->status.state;
+    status->follows_orderly_stop = report->status.follows_orderly_stop;
+    status->failing = report->status.failing;
+    status->database = report->status.database;
+    status->errors += error != NULL;
     if (!store->position)
-        store->position = g_steal_pointer(&store->opened_position);
-    g_mutex_unlock(&store->lock);
-    return job;
+        store->position = g_steal_pointer(&position);
+    if (error && status->state == HG_STORE_FAILED && !store->started && !store->start_error)
+        store->start_error = g_steal_pointer(&error);
+    else if (error)
+        hg_log_failure(NULL, "%s %s: %s. %s", store->title, report->fault, error->message,
+                       report->consequence);
+}
+
+/* Waits for one until `deadline`, unless that is 0. False if there was none. */
+static bool take_report(HgStore *store, int64_t deadline)
+{
+    int64_t left = deadline ? deadline - g_get_monotonic_time() : 0;
+    g_autofree Report *report = left > 0 ? g_async_queue_timeout_pop(store->reports, (guint64)left)
+                                         : g_async_queue_try_pop(store->reports);
+    if (!report)
+        return false;
+    take_status(store, report);
+    for (unsigned i = 0; i < report->done; i++) {
+        g_autofree Job *job = g_queue_pop_head(&store->jobs);
+        store->queued_bytes -= job->size;
+        store->status.changes += report->succeeded && job->kind == JOB_CHANGE;
+        store->status.loads += report->succeeded && job->name;
+        if (job->kind == JOB_LOAD && store->loaded)
+            store->loaded(job->sequence, report->succeeded ? job->bytes : NULL, store->data);
+        clear_job(job, report->succeeded);
+    }
+    return true;
 }
 
 void hg_store_collect(HgStore *store)
 {
-    for (Job *job; (job = take_done(store)); g_free(job)) {
-        store->queued_bytes -= job->size;
-        if (job->kind == JOB_LOAD && store->loaded)
-            store->loaded(job->sequence, job->succeeded ? job->bytes : NULL, store->data);
-        clear_job(job);
+    while (take_report(store, 0)) {
     }
-    if (!store->first)
-        set_stalled(store, false);
+    if (!store->jobs.length)
+        hg_store_set_stalled(store, false);
 }
 
-static bool is_worth_waiting_for(const HgStore *store)
+GError *hg_store_await_start(HgStore *store, int64_t timeout)
 {
-    return store->first && store->first->kind != JOB_CLOSE && store->status.state == HG_STORE_OPEN &&
-           !store->status.stalled;
+    int64_t deadline = g_get_monotonic_time() + MIN(timeout, G_TIME_SPAN_DAY);
+    const HgStoreState *state = &store->status.state;
+
+    while ((*state == HG_STORE_STARTING || (*state == HG_STORE_OPEN && store->jobs.length)) &&
+           take_report(store, deadline)) {
+    }
+    store->started = true;
+    return g_steal_pointer(&store->start_error);
+}
+
+/* The oldest job that is not collected, unless there is no point in waiting for it. */
+static const Job *awaited_job(const HgStore *store)
+{
+    const Job *job = store->jobs.head ? store->jobs.head->data : NULL;
+    bool working = store->status.state == HG_STORE_OPEN && !store->status.stalled;
+
+    return job && job->kind != JOB_CLOSE && working ? job : NULL;
 }
 
 bool hg_store_is_settled(const HgStore *store, uint64_t sequence)
 {
-    return !is_worth_waiting_for(store) || sequence < store->first->sequence;
+    const Job *job = awaited_job(store);
+
+    return !job || sequence < job->sequence;
 }
 
 int64_t hg_store_awaited_since(const HgStore *store)
 {
-    return is_worth_waiting_for(store) ? MAX(store->first->queued, store->state_since) : HG_NEVER;
-}
+    const Job *job = awaited_job(store);
 
-void hg_store_give_up_waiting(HgStore *store)
-{
-    set_stalled(store, true);
+    return job ? MAX(job->queued, store->state_since) : HG_NEVER;
 }
 
 HgStoreStatus hg_store_status(const HgStore *store)
 {
     HgStoreStatus status = store->status;
 
-    status.lag = store->first ? g_get_monotonic_time() - store->first->queued : 0;
+    if (store->jobs.head)
+        status.lag = g_get_monotonic_time() - ((const Job *)store->jobs.head->data)->queued;
     return status;
 }
 
 void hg_store_hand_over(HgStore *store, bool orderly)
 {
-    if (store->closing)
+    if (!g_atomic_int_compare_and_exchange(&store->closing, false, true))
         return;
-    g_mutex_lock(&store->lock);
-    store->closing = true;
     store->orderly = orderly;
-    g_mutex_unlock(&store->lock);
     push(store, (Job){.kind = JOB_CLOSE});
 }
 
@@ -543,29 +563,24 @@ void hg_store_free(HgStore *store, int64_t timeout)
     int64_t deadline = g_get_monotonic_time() + timeout;
 
     g_assert(store->closing);
-    g_mutex_lock(&store->lock);
-    store->ending = true;
-    g_cond_broadcast(&store->changed);
-    while (store->first_undone && g_cond_wait_until(&store->changed, &store->lock, deadline)) {
+    store->loaded = NULL;
+    while (store->jobs.length && take_report(store, deadline)) {
     }
-    store->abandoned = store->first_undone != NULL;
-    g_mutex_unlock(&store->lock);
     /* Nothing interrupts a call to a hung disk, so the thread and its store last until the process ends. */
-    if (store->abandoned) {
+    if (store->jobs.length) {
         g_warning("%s was left before it had caught up", store->title);
         return;
     }
+    Job end = {.kind = JOB_END};
+    g_async_queue_push(store->todo, &end);
     g_thread_join(store->thread);
-    store->loaded = NULL;
-    hg_store_collect(store);
     g_thread_pool_free(store->recorder, TRUE, TRUE);
-    hg_owner_free(store->owner);
+    g_async_queue_unref(store->todo);
+    g_async_queue_unref(store->reports);
     close(store->progress_fd);
+    g_mutex_clear(&store->owner_lock);
     g_clear_pointer(&store->position, g_bytes_unref);
-    g_clear_pointer(&store->opened_position, g_bytes_unref);
     g_clear_error(&store->start_error);
-    g_cond_clear(&store->changed);
-    g_mutex_clear(&store->lock);
     g_free(store->title);
     g_free(store->folder);
     g_free(store);

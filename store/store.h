@@ -63,7 +63,7 @@ uint64_t hg_store_submit(HgStore *store, const HgStoreTask *task);
 /* Saves another store's change, and `position` with it. Either may be absent. False if it is malformed. */
 bool hg_store_apply(HgStore *store, HgSlice change, HgSlice position);
 
-/* The last position, once the store is open; absent if it has none. Valid until the store is next used. */
+/* The position that it had when it was first opened; absent if there was none. */
 HgSlice hg_store_position(const HgStore *store);
 
 /* Says that changes were missed. */
@@ -82,7 +82,7 @@ bool hg_store_is_settled(const HgStore *store, uint64_t sequence);
 /* The steady time since which the oldest job could have been done, or HG_NEVER if none is waited for. */
 int64_t hg_store_awaited_since(const HgStore *store);
 
-/* Declares the store stalled, until it has caught up. */
-void hg_store_give_up_waiting(HgStore *store);
+/* A stall ends by itself, once the store has caught up. */
+void hg_store_set_stalled(HgStore *store, bool stalled);
 
 HgStoreStatus hg_store_status(const HgStore *store);

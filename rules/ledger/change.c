@@ -10,6 +10,11 @@ static void code_operation(HgCoder *coder, HgOperation *operation)
     operation->data = hg_code_slice(coder, operation->data);
 }
 
+HgOperation hg_operation_on(HgOperationKind kind, const HgName *name, uint64_t number)
+{
+    return (HgOperation){kind, name->catalog, name->database, name->table, .number = number};
+}
+
 void hg_change_add(HgCoder *change, HgOperation operation)
 {
     code_operation(change, &operation);

@@ -7,11 +7,11 @@
 
 /* The numbers are part of the format. Only the ledger can read the data. */
 typedef enum {
-    HG_OPERATION_HISTORY,       /* replaces the table's history, and ends its damage */
+    HG_OPERATION_HISTORY,       /* replaces the history, and ends its damage. The number is `last_seen` */
     HG_OPERATION_DAMAGE,        /* what must be known of a damaged table without loading it */
     HG_OPERATION_PAIR,          /* adds the pair with this number */
     HG_OPERATION_EXPIRE_PAIRS,  /* removes those with a lower number */
-    HG_OPERATION_WRITE,         /* announces a write, under a number */
+    HG_OPERATION_WRITE,         /* announces a write, under a number that no other has */
     HG_OPERATION_WRITE_ENDED,   /* withdraws that: the history has its outcome */
     HG_OPERATION_DROP_DATABASE, /* its tables are gone. Loaded: this table went so, after its history */
     HG_OPERATION_GAP,           /* changes were missed. Loaded: after this table's history */
@@ -36,6 +36,9 @@ enum {
     HG_CHANGE_FIRST_HEAD =
         1 << 2, /* a read waits for it, but only for this guard's store: a crawler makes many */
 };
+
+/* An operation on this table, or database, as yet without data. */
+HgOperation hg_operation_on(HgOperationKind kind, const HgName *name, uint64_t number);
 
 /* Adds to a change that began with hg_coder_new. */
 void hg_change_add(HgCoder *change, HgOperation operation);

@@ -10,6 +10,14 @@ static uint64_t fail(HgCoder *coder)
     return 0;
 }
 
+/* This takes half the time of g_string_append_len, and a commit waits for hundreds of calls. */
+static void append(GString *out, const void *bytes, size_t len)
+{
+    size_t end = out->len;
+    if (len)
+        memcpy(g_string_set_size(out, end + len)->str + end, bytes, len);
+}
+
 HgCoder hg_coder_new(void)
 {
     HgCoder coder = {.out = g_string_sized_new(1000)};
@@ -23,11 +31,16 @@ GBytes *hg_coder_seal(HgCoder *coder)
     return g_string_free_to_bytes(g_steal_pointer(&coder->out));
 }
 
+uint64_t hg_coder_checksum(HgSlice sealed)
+{
+    HgCoder end = {.rest = hg_slice_after(sealed, sealed.len - MIN(sealed.len, sizeof(uint64_t)))};
+    return hg_code_hash(&end, 0);
+}
+
 HgCoder hg_coder_open(HgSlice sealed)
 {
     HgCoder coder = {.rest = hg_slice_up_to(sealed, sealed.len - MIN(sealed.len, sizeof(uint64_t)))};
-    HgCoder checksum = {.rest = hg_slice_after(sealed, coder.rest.len)};
-    if (!coder.rest.len || hg_code_hash(&checksum, 0) != XXH3_64bits(coder.rest.data, coder.rest.len) ||
+    if (!coder.rest.len || hg_coder_checksum(sealed) != XXH3_64bits(coder.rest.data, coder.rest.len) ||
         hg_code_number(&coder, 0) != HG_STORE_FORMAT)
         fail(&coder);
     return coder;
@@ -59,7 +72,7 @@ uint64_t hg_code_hash(HgCoder *coder, uint64_t hash)
 {
     uint64_t little = GUINT64_TO_LE(hash);
     if (coder->out) {
-        g_string_append_len(coder->out, (const char *)&little, sizeof little);
+        append(coder->out, &little, sizeof little);
         return hash;
     }
     if (coder->rest.len < sizeof little)
@@ -85,7 +98,7 @@ HgSlice hg_code_slice(HgCoder *coder, HgSlice bytes)
 {
     size_t len = hg_code_count(coder, bytes.len);
     if (coder->out) {
-        g_string_append_len(coder->out, len ? bytes.data : "", (gssize)len);
+        append(coder->out, bytes.data, len);
         return bytes;
     }
     bytes = hg_slice_up_to(coder->rest, len);

@@ -17,6 +17,7 @@ typedef struct {
 /* A writer. hg_coder_seal ends it, and gives its bytes between the format's number and a checksum. */
 HgCoder hg_coder_new(void);
 GBytes *hg_coder_seal(HgCoder *coder);
+uint64_t hg_coder_checksum(HgSlice sealed);
 
 /* A reader of sealed bytes, which it borrows. It has failed already if they do not check. */
 HgCoder hg_coder_open(HgSlice sealed);

@@ -1,19 +1,19 @@
 #include "rules/ledger/encoding.h"
 
-#include "rules/ledger/coder.h"
 #include "rules/origin.h"
 #include "thrift/scanner.h"
-
-#include <xxhash.h>
 
 /* Each code_ function writes its argument, or reads into it. What it reads into is zeroed. */
 #define NUMBER(field) ((field) = (__typeof__(field))hg_code_number(coder, (uint64_t)(field)))
 #define CHOICE(field, most) ((field) = (__typeof__(field))hg_code_choice(coder, field, most))
 #define FLAG(field) CHOICE(field, true)
 #define HASH(field) ((field) = hg_code_hash(coder, field))
+#define MOSTLY(field, usual) ((field) = code_unusual_hash(coder, field, usual))
 
 /* What repeats is written once, so a few malformed bytes could otherwise stand for gigabytes. */
 #define EXPANSION_MAX ((size_t)256 << 20)
+
+typedef void (*Code)(HgCoder *coder, void *value);
 
 static const HgState no_state;
 
@@ -31,92 +31,95 @@ static void code_bytes(HgCoder *coder, GBytes **bytes)
         *bytes = g_bytes_new(content.data, content.len);
 }
 
+static uint64_t code_unusual_hash(HgCoder *coder, uint64_t hash, uint64_t usual)
+{
+    return hg_code_choice(coder, hash != usual, true) ? hg_code_hash(coder, hash) : usual;
+}
+
 /* A table's pointers begin alike. Gives the location that it has read, and NULL if it writes. */
 static GBytes *code_location(HgCoder *coder, HgSlice location, HgSlice before)
 {
+    const size_t word = sizeof(uint64_t);
     size_t shared = 0;
-    while (shared < MIN(location.len, before.len) && location.data[shared] == before.data[shared])
-        shared++;
-    shared = hg_code_choice(coder, shared, before.len);
+    while (shared + word <= MIN(location.len, before.len) &&
+           memcmp(location.data + shared, before.data + shared, word) == 0)
+        shared += word;
+    CHOICE(shared, before.len);
     HgSlice rest = hg_code_slice(coder, reads(coder) ? HG_NO_SLICE : hg_slice_after(location, shared));
     if (!reads(coder))
         return NULL;
-    GString *whole = g_string_new_len(before.data, (gssize)shared);
+    g_autoptr(GString) whole = g_string_new_len(before.data, (gssize)shared);
     g_string_append_len(whole, rest.data, (gssize)rest.len);
-    GBytes *read = g_bytes_new(whole->str, whole->len);
-    g_string_free(whole, TRUE);
-    return read;
+    return g_bytes_new(whole->str, whole->len);
 }
 
 /* States. Each is written as its differences from the one before. */
 
-#define STATE_HASHES (HG_PART_COUNT + 6)
-
-static uint64_t *hash_of(HgState *state, size_t index)
+/* It passes the old parameters before this one, and takes the name of the next if that is the same. */
+static HgStateParameter code_parameter(HgCoder *coder, HgStateParameter parameter,
+                                       const HgStateParameter **old, const HgStateParameter *end)
 {
-    uint64_t *const others[STATE_HASHES - HG_PART_COUNT] = {
-        &state->shape.schema, &state->digest,     &state->pointer,
-        &state->previous,     &state->table_type, &state->statistics,
-    };
-    return index < HG_PART_COUNT ? &state->shape.parts[index] : others[index - HG_PART_COUNT];
-}
-
-static void code_hashes(HgCoder *coder, HgState *state, const HgState *before)
-{
-    HgState old = *before;
-    uint64_t differing = 0;
-    for (size_t i = 0; i < STATE_HASHES; i++)
-        differing |= (uint64_t)(*hash_of(state, i) != *hash_of(&old, i)) << i;
-    NUMBER(differing);
-    for (size_t i = 0; i < STATE_HASHES; i++)
-        *hash_of(state, i) = differing >> i & 1 ? hg_code_hash(coder, *hash_of(state, i)) : *hash_of(&old, i);
-}
-
-/* `*next` is the first of `before`'s parameters that none has matched or passed. */
-static HgStateParameter code_parameter(HgCoder *coder, HgStateParameter parameter, const HgState *before,
-                                       size_t *next)
-{
-    const HgStateParameter *old = &before->parameters[*next];
-    size_t left = before->count - *next;
     size_t passed = 0;
-    int order = 1;
-    while (!reads(coder) && passed < left && (order = hg_slice_compare(old[passed].name, parameter.name)) < 0)
+    while (!reads(coder) && *old + passed < end && hg_slice_compare((*old)[passed].name, parameter.name) < 0)
         passed++;
+    *old += CHOICE(passed, (size_t)(end - *old));
+    bool known = *old < end && hg_slice_equal((*old)->name, parameter.name);
+    parameter.name = CHOICE(known, *old < end) ? (*old)++->name : hg_code_slice(coder, parameter.name);
+    HASH(parameter.value);
+    return parameter;
+}
 
-    /* 0 is a new name. Else it says how many old ones to pass, and whether the value has changed. */
-    uint64_t match = order == 0 ? 1 + 2 * passed + (old[passed].value != parameter.value) : 0;
-    if (!CHOICE(match, 2 * left)) {
-        parameter.name = hg_code_slice(coder, parameter.name);
-        HASH(parameter.value);
-        return parameter;
+/* A run of unchanged parameters, then one other, and so on. `read` is NULL if it writes. */
+static void code_parameters(HgCoder *coder, const HgStateParameter *written, HgStateParameter *read,
+                            size_t count, const HgState *before)
+{
+    const HgStateParameter *old = before->parameters;
+    const HgStateParameter *end = old + before->count;
+    for (size_t i = 0; i < count; i++) {
+        size_t most = MIN(count - i, (size_t)(end - old));
+        size_t run = 0;
+        while (!read && run < most && written[i + run].value == old[run].value &&
+               hg_slice_equal(written[i + run].name, old[run].name))
+            run++;
+        CHOICE(run, most);
+        if (read)
+            memcpy(read + i, old, run * sizeof *old);
+        old += run;
+        i += run;
+        if (i < count && read)
+            read[i] = code_parameter(coder, (HgStateParameter){0}, &old, end);
+        else if (i < count)
+            code_parameter(coder, written[i], &old, end);
     }
-    passed = (match - 1) / 2;
-    *next += passed + 1;
-    return (HgStateParameter){old[passed].name,
-                              match % 2 ? old[passed].value : hg_code_hash(coder, parameter.value)};
+}
+
+static void code_shape(HgCoder *coder, HgShape *shape, const HgShape *before)
+{
+    if (!hg_code_choice(coder, memcmp(shape, before, sizeof *shape) != 0, true)) {
+        *shape = *before;
+        return;
+    }
+    for (HgShapePart part = 0; part < HG_PART_COUNT; part++)
+        MOSTLY(shape->parts[part], before->parts[part]);
+    MOSTLY(shape->schema, before->schema);
 }
 
 static void code_state(HgCoder *coder, HgState **state, const HgState *before)
 {
-    const HgState *written = *state;
-    HgState fields = written ? *written : no_state;
-    code_hashes(coder, &fields, before);
+    const HgState *written = *state ? *state : &no_state;
+    HgState fields = *written;
+    code_shape(coder, &fields.shape, &before->shape);
+    MOSTLY(fields.statistics, before->statistics);
     NUMBER(fields.access_time);
     g_autoptr(GBytes) location = code_location(coder, fields.location, before->location);
-    fields.count = hg_code_count(coder, fields.count);
-
-    g_autofree HgStateParameter *read = written ? NULL : g_new(HgStateParameter, fields.count);
-    size_t next = 0;
-    for (size_t i = 0; i < fields.count; i++) {
-        if (written)
-            code_parameter(coder, written->parameters[i], before, &next);
-        else
-            read[i] = code_parameter(coder, (HgStateParameter){0}, before, &next);
-    }
-    if (!written) {
-        fields.location = hg_slice_of_bytes(location);
-        *state = hg_state_assemble(&fields, read);
-    }
+    CHOICE(fields.count, before->count + coder->rest.len);
+    g_autofree HgStateParameter *read = reads(coder) ? g_new(HgStateParameter, fields.count) : NULL;
+    code_parameters(coder, written->parameters, read, fields.count, before);
+    if (!reads(coder))
+        return;
+    fields.location = hg_slice_of_bytes(location);
+    *state = hg_state_assemble(&fields, read);
+    coder->failed |= (*state)->pointer != hg_pointer_of(fields.location);
 }
 
 static void code_states(HgCoder *coder, HgHistory *history)
@@ -170,12 +173,6 @@ static void code_suspects(HgCoder *coder, GArray **suspects)
     }
 }
 
-/* Mostly it is `usual`. */
-static HgPointer code_pointer(HgCoder *coder, HgPointer pointer, HgPointer usual)
-{
-    return hg_code_choice(coder, pointer != usual, true) ? hg_code_hash(coder, pointer) : usual;
-}
-
 static void code_lineage_entry(HgCoder *coder, HgLineageEntry *entry, const HgLineageEntry *before)
 {
     GBytes *read =
@@ -184,8 +181,8 @@ static void code_lineage_entry(HgCoder *coder, HgLineageEntry *entry, const HgLi
         entry->location = read;
         entry->pointer = hg_pointer_of(hg_slice_of_bytes(read));
     }
-    entry->previous = code_pointer(coder, entry->previous, before->pointer);
-    entry->other_previous = code_pointer(coder, entry->other_previous, entry->previous);
+    MOSTLY(entry->previous, before->pointer);
+    MOSTLY(entry->other_previous, entry->previous);
     if (NUMBER(entry->snapshot.id)) {
         NUMBER(entry->snapshot.rows);
         NUMBER(entry->snapshot.checkpoint);
@@ -218,6 +215,12 @@ static void code_lineage(HgCoder *coder, HgLineage *lineage)
 
 /* The rest of a history. */
 
+static bool is_whole_table(const HgHead *head)
+{
+    HgValue table = {HG_TYPE_STRUCT, head->protocol, hg_slice_of_bytes(head->bytes)};
+    return table.bytes.len && hg_scan_value(table, NULL, NULL) == table.bytes.len;
+}
+
 static void code_head(HgCoder *coder, HgHead *head)
 {
     if (!NUMBER(head->since))
@@ -232,6 +235,7 @@ static void code_head(HgCoder *coder, HgHead *head)
     FLAG(head->doubted);
     code_bytes(coder, &head->bytes);
     CHOICE(head->protocol, HG_PROTOCOL_COMPACT);
+    coder->failed |= reads(coder) && head->bytes && !is_whole_table(head);
 }
 
 static void code_damage(HgCoder *coder, HgDamage *damage)
@@ -256,11 +260,12 @@ static void code_replaced(HgCoder *coder, HgHistory *history)
     NUMBER(history->replaced_until);
 }
 
-static uint64_t code_history(HgCoder *coder, HgHistory *history)
+/* All but the trail's entries and `last_seen`. A trail that it reads is empty, and ends where the saved one
+ * did. */
+static void code_history(HgCoder *coder, void *value)
 {
-    const char *start = coder->rest.data;
-    size_t written = reads(coder) ? 0 : coder->out->len;
-    uint64_t trail_end = history->trail.expired + hg_trail_count(&history->trail);
+    HgHistory *history = value;
+    uint64_t trail_end = hg_trail_end(&history->trail);
 
     code_states(coder, history);
     code_lineage(coder, &history->lineage);
@@ -281,110 +286,158 @@ static uint64_t code_history(HgCoder *coder, HgHistory *history)
     FLAG(history->reported);
     code_damage(coder, &history->regressed);
     code_damage(coder, &history->forked);
-    if (coder->failed)
-        return 0;
-
-    /* What follows changes with each read, so it is stored only along with something else. */
-    uint64_t fingerprint = reads(coder) ? XXH3_64bits(start, (size_t)(coder->rest.data - start))
-                                        : XXH3_64bits(coder->out->str + written, coder->out->len - written);
-    NUMBER(history->last_seen);
-    return fingerprint;
 }
 
-GBytes *hg_history_encode(HgHistory *history, uint64_t *fingerprint)
+static void code_pair(HgCoder *coder, void *value)
 {
-    HgCoder coder = hg_coder_new();
-    *fingerprint = code_history(&coder, history);
-    return hg_coder_seal(&coder);
-}
-
-static bool is_whole_table(const HgHead *head)
-{
-    HgValue table = {HG_TYPE_STRUCT, head->protocol, hg_slice_of_bytes(head->bytes)};
-    return table.bytes.len && hg_scan_value(table, NULL, NULL) == table.bytes.len;
-}
-
-bool hg_history_decode(HgHistory *history, HgSlice bytes, uint64_t *fingerprint)
-{
-    HgCoder coder = hg_coder_open(bytes);
-    *fingerprint = code_history(&coder, history);
-    if (hg_coder_is_done(&coder) && (!history->head.bytes || is_whole_table(&history->head)))
-        return true;
-    hg_history_clear(history);
-    *history = (HgHistory){0};
-    return false;
-}
-
-static void code_trail_entry(HgCoder *coder, HgTrailEntry *entry)
-{
+    HgTrailEntry *entry = value;
     HASH(entry->pointer);
     HASH(entry->previous);
-    entry->other_previous = code_pointer(coder, entry->other_previous, entry->previous);
+    MOSTLY(entry->other_previous, entry->previous);
     FLAG(entry->abandoned);
     NUMBER(entry->time);
 }
 
-GBytes *hg_trail_entry_encode(HgTrailEntry entry)
+static void code_damage_note(HgCoder *coder, void *value)
 {
-    HgCoder coder = hg_coder_new();
-    code_trail_entry(&coder, &entry);
-    return hg_coder_seal(&coder);
-}
-
-bool hg_trail_entry_decode(HgTrailEntry *entry, HgSlice bytes)
-{
-    HgCoder coder = hg_coder_open(bytes);
-    *entry = (HgTrailEntry){0};
-    code_trail_entry(&coder, entry);
-    return hg_coder_is_done(&coder);
-}
-
-static void code_damage_note(HgCoder *coder, HgDamageNote *note)
-{
+    HgDamageNote *note = value;
     code_damage(coder, &note->damage);
     FLAG(note->held);
 }
 
-GBytes *hg_damage_note_encode(HgDamageNote note)
+static void code_announcement(HgCoder *coder, void *value)
 {
-    HgCoder coder = hg_coder_new();
-    code_damage_note(&coder, &note);
-    return hg_coder_seal(&coder);
-}
-
-bool hg_damage_note_decode(HgDamageNote *note, HgSlice bytes)
-{
-    HgCoder coder = hg_coder_open(bytes);
-    *note = (HgDamageNote){0};
-    code_damage_note(&coder, note);
-    if (hg_coder_is_done(&coder) && note->damage.since)
-        return true;
-    hg_damage_clear(&note->damage);
-    return false;
-}
-
-static void code_announcement(HgCoder *coder, HgAnnouncement *write)
-{
+    HgAnnouncement *write = value;
     FLAG(write->may_override);
     if (hg_code_choice(coder, write->state != NULL, true))
         code_state(coder, &write->state, &no_state);
 }
 
-GBytes *hg_announcement_encode(HgAnnouncement write)
+/* Saving. */
+
+static GBytes *encode(Code code, void *value)
 {
     HgCoder coder = hg_coder_new();
-    code_announcement(&coder, &write);
+    code(&coder, value);
     return hg_coder_seal(&coder);
 }
 
-bool hg_announcement_decode(HgAnnouncement *write, HgSlice bytes)
+static void add_encoded(HgCoder *change, HgOperation operation, Code code, void *value)
+{
+    g_autoptr(GBytes) data = encode(code, value);
+    operation.data = hg_slice_of_bytes(data);
+    hg_change_add(change, operation);
+}
+
+void hg_announcement_save(HgAnnouncement write, const HgName *name, uint64_t number, HgCoder *change)
+{
+    add_encoded(change, hg_operation_on(HG_OPERATION_WRITE, name, number), code_announcement, &write);
+}
+
+void hg_ledger_entry_save(HgLedgerEntry *entry, const HgName *name, HgCoder *change)
+{
+    HgHistory *history = &entry->history;
+    const HgTrail *trail = &history->trail;
+    const HgDamage *damage = hg_history_damage(history);
+    g_autoptr(GBytes) bytes = encode(code_history, history);
+    HgOperation operation = hg_operation_on(HG_OPERATION_HISTORY, name, (uint64_t)history->last_seen);
+    operation.data = hg_slice_of_bytes(bytes);
+    if (entry->checksum == hg_coder_checksum(operation.data))
+        return;
+
+    hg_change_add(change, operation);
+    if (damage)
+        add_encoded(change, hg_operation_on(HG_OPERATION_DAMAGE, name, 0), code_damage_note,
+                    &(HgDamageNote){*damage, hg_history_is_held(history)});
+    if (trail->expired != entry->trail_first)
+        hg_change_add(change, hg_operation_on(HG_OPERATION_EXPIRE_PAIRS, name, trail->expired));
+    for (uint64_t number = MAX(entry->trail_end, trail->expired); number < hg_trail_end(trail); number++)
+        add_encoded(change, hg_operation_on(HG_OPERATION_PAIR, name, number), code_pair,
+                    hg_trail_at(trail, number));
+    entry->checksum = hg_coder_checksum(operation.data);
+    entry->trail_first = trail->expired;
+    entry->trail_end = hg_trail_end(trail);
+}
+
+/* Loading. */
+
+static bool decode(HgSlice bytes, Code code, void *value)
 {
     HgCoder coder = hg_coder_open(bytes);
-    *write = (HgAnnouncement){0};
-    code_announcement(&coder, write);
-    const HgState *state = write->state;
-    if (hg_coder_is_done(&coder) && (!state || state->pointer == hg_pointer_of(state->location)))
+    code(&coder, value);
+    return hg_coder_is_done(&coder);
+}
+
+bool hg_damage_note_decode(HgDamageNote *note, HgSlice bytes)
+{
+    *note = (HgDamageNote){0};
+    if (decode(bytes, code_damage_note, note) && note->damage.since)
         return true;
-    g_clear_pointer(&write->state, hg_state_unref);
+    hg_damage_clear(&note->damage);
     return false;
+}
+
+static bool load_history(HgLedgerEntry *entry, const HgOperation *operation)
+{
+    if (!decode(operation->data, code_history, &entry->history)) {
+        hg_history_clear(&entry->history);
+        return false;
+    }
+    entry->history.last_seen = (int64_t)operation->number;
+    entry->checksum = hg_coder_checksum(operation->data);
+    entry->trail_end = hg_trail_end(&entry->history.trail);
+    return true;
+}
+
+static bool load_pair(HgLedgerEntry *entry, const HgOperation *operation)
+{
+    HgTrailEntry pair = {0};
+    if (!decode(operation->data, code_pair, &pair))
+        return false;
+    /* Those beyond the end are left from another table of this name. */
+    if (operation->number < entry->trail_end) {
+        hg_trail_continue_at(&entry->history.trail, operation->number);
+        hg_trail_add(&entry->history.trail, &pair);
+    }
+    return true;
+}
+
+/* One that is malformed was a write of unknown effect. */
+static bool load_write(HgHistory *history, HgSlice bytes)
+{
+    HgAnnouncement write = {0};
+    bool intact = decode(bytes, code_announcement, &write);
+    g_autoptr(HgState) state = write.state;
+    hg_watch_apply(history,
+                   &(HgHistoryEvent){.kind = HG_HISTORY_UNANSWERED,
+                                     .state = intact ? state : NULL,
+                                     .cause = write.may_override ? HG_CAUSE_OVERRIDE : HG_CAUSE_ALTER,
+                                     .previous = state ? state->previous : 0});
+    return intact;
+}
+
+bool hg_ledger_entry_load(HgLedgerEntry *entry, HgCoder loaded)
+{
+    HgHistory *history = &entry->history;
+    HgOperation operation;
+    bool intact = true;
+    bool more = hg_change_next(&loaded, &operation);
+
+    if (more && operation.kind == HG_OPERATION_HISTORY) {
+        intact = load_history(entry, &operation);
+        while ((more = hg_change_next(&loaded, &operation)) && operation.kind == HG_OPERATION_PAIR)
+            intact &= load_pair(entry, &operation);
+        hg_trail_continue_at(&history->trail, entry->trail_end);
+    }
+    for (; more; more = hg_change_next(&loaded, &operation)) {
+        if (operation.kind == HG_OPERATION_GAP)
+            hg_history_forget_lineage(history);
+        else if (operation.kind == HG_OPERATION_DROP_DATABASE)
+            hg_watch_apply(history, &(HgHistoryEvent){.kind = HG_HISTORY_DATABASE_DROPPED});
+        else if (operation.kind == HG_OPERATION_WRITE)
+            intact &= load_write(history, operation.data);
+        /* The store's row is not what the table now is, even if the table should come to look like it. */
+        entry->checksum = 0;
+    }
+    return intact && hg_coder_is_done(&loaded);
 }

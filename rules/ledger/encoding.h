@@ -1,19 +1,24 @@
-/* The data of a change's operations (rules/ledger/change.h), as sealed bytes. Any change here, or to how a
- * state is hashed, needs a new HG_STORE_FORMAT and a way to read the old one.
- *
- * A decoder that finds its bytes malformed returns false, and leaves nothing to free. */
+/* What the ledger keeps in a store, as the operations of a change. Any change to their data, or to how a
+ * state is hashed, needs a new HG_STORE_FORMAT and a way to read the old one. */
 #pragma once
 
+#include "rules/ledger/change.h"
 #include "rules/ledger/watch.h"
 
-/* All but the trail's entries. The fingerprint changes whenever there is something new to store. */
-GBytes *hg_history_encode(HgHistory *history, uint64_t *fingerprint);
+/* A table's history, and how far a store has that. Zeroed, it is blank, and the store has nothing. */
+typedef struct {
+    HgHistory history;
+    uint64_t checksum;    /* of the history as it was last saved or loaded */
+    uint64_t trail_first; /* the numbers of the trail's entries that the store has */
+    uint64_t trail_end;
+} HgLedgerEntry;
 
-/* Fills a blank history. Its trail is empty, and ends where the saved one did. */
-bool hg_history_decode(HgHistory *history, HgSlice bytes, uint64_t *fingerprint);
+/* Adds to `change` what the store lacks, if anything. Its cost does not grow with the trail. */
+void hg_ledger_entry_save(HgLedgerEntry *entry, const HgName *name, HgCoder *change);
 
-GBytes *hg_trail_entry_encode(HgTrailEntry entry);
-bool hg_trail_entry_decode(HgTrailEntry *entry, HgSlice bytes);
+/* Fills a zeroed entry from what a store has loaded. Writes that were announced and never ended count as
+ * unanswered. False if any part was malformed. */
+bool hg_ledger_entry_load(HgLedgerEntry *entry, HgCoder loaded);
 
 /* What is known of a damaged table without its history. */
 typedef struct {
@@ -21,7 +26,7 @@ typedef struct {
     bool held;
 } HgDamageNote;
 
-GBytes *hg_damage_note_encode(HgDamageNote note);
+/* False if the bytes are malformed, which leaves nothing to free. */
 bool hg_damage_note_decode(HgDamageNote *note, HgSlice bytes);
 
 /* A write that may be in a server. */
@@ -30,5 +35,4 @@ typedef struct {
     bool may_override;
 } HgAnnouncement;
 
-GBytes *hg_announcement_encode(HgAnnouncement write);
-bool hg_announcement_decode(HgAnnouncement *write, HgSlice bytes);
+void hg_announcement_save(HgAnnouncement write, const HgName *name, uint64_t number, HgCoder *change);

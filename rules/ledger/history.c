@@ -16,6 +16,7 @@ void hg_history_clear(HgHistory *history)
     hg_trail_clear(&history->trail);
     hg_damage_clear(&history->regressed);
     hg_damage_clear(&history->forked);
+    *history = (HgHistory){0};
 }
 
 void hg_history_forget_lineage(HgHistory *history)
@@ -49,7 +50,7 @@ void hg_history_inherit(HgHistory *history, const HgHistory *from, int64_t now)
         memmove(history->states + 1, history->states, history->count++ * sizeof known);
         history->states[0] = known;
     }
-    for (size_t i = 0; i < hg_trail_count(&from->trail); i++) {
+    for (uint64_t i = from->trail.expired; i < hg_trail_end(&from->trail); i++) {
         HgTrailEntry entry = *hg_trail_at(&from->trail, i);
         entry.time = now;
         if (!hg_trail_find(&history->trail, entry.pointer))

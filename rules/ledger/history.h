@@ -83,6 +83,7 @@ typedef struct {
     bool missed_read;    /* since a state was last seen, a write overlapped a read */
 } HgHistory;
 
+/* Leaves it zeroed. */
 void hg_history_clear(HgHistory *history);
 
 /* The memory that it takes, beyond the struct. */

@@ -1,7 +1,5 @@
 #include "rules/ledger/ledger.h"
 
-#include "rules/ledger/entry.h"
-
 /* What a slot costs besides its struct and its name's text: the name, a place in a hash table that may be
  * mostly empty, a node of the tree, and the allocator's share. */
 #define OVERHEAD 320
@@ -94,10 +92,10 @@ static HgCoder *open_change(HgLedger *ledger)
     return &ledger->change;
 }
 
-static void add_operation(HgLedger *ledger, HgOperation operation, unsigned flags)
+static void add_urgent(HgLedger *ledger, HgOperation operation)
 {
     hg_change_add(open_change(ledger), operation);
-    ledger->flags |= flags;
+    ledger->flags |= HG_CHANGE_URGENT;
 }
 
 static void hand_over_change(HgLedger *ledger)
@@ -255,6 +253,14 @@ static void add_unsaved(HgLedger *ledger)
     }
 }
 
+/* An announcement must not end before its outcome is stored. */
+static void end_announcement(HgLedger *ledger, Slot *slot, uint64_t number)
+{
+    note_change(ledger, slot);
+    add_unsaved(ledger);
+    add_urgent(ledger, hg_operation_on(HG_OPERATION_WRITE_ENDED, slot->name, number));
+}
+
 uint64_t hg_ledger_save(HgLedger *ledger)
 {
     add_unsaved(ledger);
@@ -319,8 +325,7 @@ static void defer(HgLedger *ledger, Slot *slot, const HgHistoryEvent *event)
         return;
     }
     /* The table's own bytes are those of a whole message, which counts against max-held. */
-    g_autoptr(GBytes) bytes = table ? hg_table_to_bytes(table) : NULL;
-    copy.event.table = table ? hg_table_from_bytes(bytes, table->value.protocol) : NULL;
+    copy.event.table = table ? hg_table_new(NULL, table->value) : NULL;
     copy.event.state = event->state ? hg_state_ref(event->state) : NULL;
     copy.event.suspects = event->suspects ? g_array_ref(event->suspects) : NULL;
     copy.event.new_name = NULL;
@@ -395,13 +400,12 @@ static void apply_to_database(HgLedger *ledger, const HgName *database, const Hg
     while (is_in(node = g_tree_lower_bound(ledger->damaged, database), database))
         g_tree_remove(ledger->damaged, g_tree_node_key(node));
     if (has_store(ledger))
-        add_operation(ledger, hg_operation_on(HG_OPERATION_DROP_DATABASE, database, 0, NULL),
-                      HG_CHANGE_URGENT);
+        add_urgent(ledger, hg_operation_on(HG_OPERATION_DROP_DATABASE, database, 0));
     /* That one operation tells the store of them all. */
     for (; slots; slots = g_slist_delete_link(slots, slots)) {
         Slot *slot = slots->data;
         hg_watch_apply(&slot->entry.history, event);
-        slot->entry.fingerprint = 0;
+        slot->entry.checksum = 0;
         if (slot->load)
             defer(ledger, slot, event);
         charge(ledger, slot);
@@ -435,12 +439,11 @@ static void keep_value(HgLedger *ledger, HgSlice name, HgSlice value)
                         g_string_free_to_bytes(g_string_new_len(value.data, (gssize)value.len)));
 }
 
-static bool take_summary(HgLedger *ledger, HgSlice loaded)
+static bool take_summary(HgLedger *ledger, HgCoder loaded)
 {
-    HgCoder reader = hg_coder_open(loaded);
     bool intact = true;
     g_tree_remove_all(ledger->damaged);
-    for (HgOperation operation; hg_change_next(&reader, &operation);) {
+    for (HgOperation operation; hg_change_next(&loaded, &operation);) {
         HgDamageNote note;
         if (operation.kind == HG_OPERATION_VALUE)
             keep_value(ledger, operation.name, operation.data);
@@ -459,17 +462,14 @@ static bool take_summary(HgLedger *ledger, HgSlice loaded)
     return intact;
 }
 
-static bool take_table(HgLedger *ledger, Slot *slot, HgSlice loaded)
+static bool take_table(HgLedger *ledger, Slot *slot, HgCoder loaded)
 {
-    g_autoptr(GArray) writes = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     bool has_events = slot->deferred != NULL;
-    bool found = hg_coder_open(loaded).rest.len > 0;
-    bool intact = true;
+    bool found = loaded.rest.len > 0;
     set_load(ledger, slot, 0);
-    if (found) {
+    if (found)
         clear_entry(&slot->entry);
-        intact = hg_ledger_entry_load(&slot->entry, loaded, writes);
-    }
+    bool intact = !found || hg_ledger_entry_load(&slot->entry, loaded);
     for (const GSList *link = slot->deferred; link; link = link->next) {
         HgHistoryEventKind kind = ((const Deferred *)link->data)->event.kind;
         if (kind != HG_HISTORY_SEEN)
@@ -479,17 +479,13 @@ static bool take_table(HgLedger *ledger, Slot *slot, HgSlice loaded)
             slot->entry = (HgLedgerEntry){.history = slot->entry.history};
     }
     end_deferred(ledger, slot, found ? &slot->entry.history : NULL);
-    if (!has_events && !writes->len) {
-        charge(ledger, slot);
-        note_damage(ledger, slot);
-        return intact;
-    }
-    note_change(ledger, slot);
-    add_unsaved(ledger);
-    for (guint i = 0; i < writes->len; i++) {
-        uint64_t number = g_array_index(writes, uint64_t, i);
-        add_operation(ledger, hg_operation_on(HG_OPERATION_WRITE_ENDED, slot->name, number, NULL),
-                      HG_CHANGE_URGENT);
+    charge(ledger, slot);
+    note_damage(ledger, slot);
+    if (has_events)
+        note_change(ledger, slot);
+    for (HgOperation operation; hg_change_next(&loaded, &operation);) {
+        if (operation.kind == HG_OPERATION_WRITE)
+            end_announcement(ledger, slot, operation.number);
     }
     hg_ledger_save(ledger);
     return intact;
@@ -497,12 +493,13 @@ static bool take_table(HgLedger *ledger, Slot *slot, HgSlice loaded)
 
 bool hg_ledger_take_loaded(HgLedger *ledger, uint64_t sequence, GBytes *loaded)
 {
+    HgCoder reader = hg_coder_open(hg_slice_of_bytes(loaded));
     if (sequence == ledger->summary_load)
-        return take_summary(ledger, hg_slice_of_bytes(loaded));
+        return take_summary(ledger, reader);
     Slot *slot = g_hash_table_lookup(ledger->loading, &sequence);
     if (!slot)
         return true;
-    bool intact = take_table(ledger, pin(ledger, slot), hg_slice_of_bytes(loaded));
+    bool intact = take_table(ledger, pin(ledger, slot), reader);
     unpin(ledger, slot);
     return intact;
 }
@@ -514,7 +511,9 @@ void hg_ledger_pin(HgLedger *ledger, HgPins *pins, const HgName *name)
     if (!has_store(ledger) || !name->table.data)
         return;
     Slot *slot = pin_or_add(ledger, name);
-    pins->tables = g_slist_prepend(pins->tables, slot);
+    GSList *link = pins->tables ? g_slist_alloc() : &pins->first_table;
+    *link = (GSList){slot, pins->tables};
+    pins->tables = link;
     pins->load = MAX(pins->load, slot->load);
 }
 
@@ -523,15 +522,13 @@ void hg_ledger_announce(HgLedger *ledger, HgPins *pins, const HgName *name, HgAn
     if (!has_store(ledger))
         return;
     /* From the clock, so that it differs from those that an earlier guard has left. */
-    if (!pins->number)
-        pins->number = ledger->last_announcement =
-            MAX(ledger->last_announcement + 1, (uint64_t)ledger->now->wall);
-    g_autoptr(GBytes) bytes = hg_announcement_encode(write);
+    pins->number = ledger->last_announcement =
+        MAX(ledger->last_announcement + 1, (uint64_t)ledger->now->wall);
     Slot *slot = pin_or_add(ledger, name);
     slot->writes++;
     pins->announced = g_slist_prepend(pins->announced, slot);
-    add_operation(ledger, hg_operation_on(HG_OPERATION_WRITE, name, pins->number, bytes),
-                  HG_CHANGE_URGENT | (write.may_override ? HG_CHANGE_OVERRIDE : 0));
+    hg_announcement_save(write, name, pins->number, open_change(ledger));
+    ledger->flags |= HG_CHANGE_URGENT | (write.may_override ? HG_CHANGE_OVERRIDE : 0);
 }
 
 bool hg_ledger_is_ready(HgLedger *ledger, HgPins *pins)
@@ -548,15 +545,15 @@ void hg_ledger_unpin(HgLedger *ledger, HgPins *pins)
     for (; pins->announced; pins->announced = g_slist_delete_link(pins->announced, pins->announced)) {
         Slot *slot = pins->announced->data;
         slot->writes--;
-        /* An announcement must not end before its outcome is stored. */
-        note_change(ledger, slot);
-        add_unsaved(ledger);
-        add_operation(ledger, hg_operation_on(HG_OPERATION_WRITE_ENDED, slot->name, pins->number, NULL),
-                      HG_CHANGE_URGENT);
+        end_announcement(ledger, slot, pins->number--);
         unpin(ledger, slot);
     }
-    for (; pins->tables; pins->tables = g_slist_delete_link(pins->tables, pins->tables))
-        unpin(ledger, pins->tables->data);
+    for (GSList *link; (link = pins->tables);) {
+        pins->tables = link->next;
+        unpin(ledger, link->data);
+        if (link != &pins->first_table)
+            g_slist_free_1(link);
+    }
 }
 
 /* The whole. */
@@ -571,8 +568,7 @@ void hg_ledger_set_value(HgLedger *ledger, const char *name, HgSlice value)
     if (hg_slice_equal(hg_ledger_value(ledger, name), value))
         return;
     if (ledger->backing.save)
-        add_operation(ledger, (HgOperation){HG_OPERATION_VALUE, .name = hg_slice_of(name), .data = value},
-                      HG_CHANGE_URGENT);
+        add_urgent(ledger, (HgOperation){HG_OPERATION_VALUE, .name = hg_slice_of(name), .data = value});
     keep_value(ledger, hg_slice_of(name), value);
 }
 
@@ -597,7 +593,7 @@ HgLedger *hg_ledger_new(const HgTime *now)
 static void mark_gap_if_off(HgLedger *ledger)
 {
     if (ledger->backing.save && !ledger->max_bytes)
-        add_operation(ledger, (HgOperation){.kind = HG_OPERATION_GAP}, HG_CHANGE_URGENT);
+        add_urgent(ledger, (HgOperation){.kind = HG_OPERATION_GAP});
 }
 
 void hg_ledger_attach(HgLedger *ledger, const HgBacking *backing)

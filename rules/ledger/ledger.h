@@ -6,7 +6,6 @@
 #pragma once
 
 #include "base/time.h"
-#include "rules/ledger/change.h"
 #include "rules/ledger/encoding.h"
 
 typedef struct HgLedger HgLedger;
@@ -29,11 +28,12 @@ typedef struct {
     void *data;
 } HgBacking;
 
-/* What one call needs of the store. Zeroed, it is nothing. */
+/* What one call needs of the store. Zeroed, it is nothing. It must not move. */
 typedef struct {
     GSList *tables;
+    GSList first_table; /* the last link of that, so that most calls allocate none */
     GSList *announced;
-    uint64_t number; /* of its announcements */
+    uint64_t number; /* of its last announcement */
     uint64_t load;   /* the jobs that it waits for */
     uint64_t save;
     uint64_t mark; /* for is_shared */
@@ -82,7 +82,8 @@ bool hg_ledger_take_loaded(HgLedger *ledger, uint64_t sequence, GBytes *loaded);
 /* Loads the table if need be, and keeps it in memory until hg_ledger_unpin. */
 void hg_ledger_pin(HgLedger *ledger, HgPins *pins, const HgName *name);
 
-/* Has the store note a write until hg_ledger_unpin. If the guard dies first, it counts as unanswered. */
+/* Has the store note a write until hg_ledger_unpin. If the guard dies first, it counts as unanswered. A call
+ * announces all its writes at once. */
 void hg_ledger_announce(HgLedger *ledger, HgPins *pins, const HgName *name, HgAnnouncement write);
 
 /* Whether there is no more point in waiting for those loads and announcements. */

@@ -2,7 +2,6 @@ rules_sources += files(
   'change.c',
   'coder.c',
   'encoding.c',
-  'entry.c',
   'history.c',
   'ledger.c',
   'lineage.c',

@@ -34,52 +34,7 @@ static HgSlice keep_text(char **space, HgSlice text)
     return kept;
 }
 
-static void add_parameter(HgState *state, char **space, const HgParameter *parameter)
-{
-    HgSlice name = parameter->key;
-    uint64_t value = hash_parameter(parameter);
-    if (!value) {
-        if (is_statistic(name))
-            state->statistics =
-                hg_hash_fold(state->statistics ^ hg_string_hash(name), hg_string_hash(parameter->value));
-        return;
-    }
-    state->parameters[state->count++] = (HgStateParameter){keep_text(space, name), value};
-    state->digest = hg_hash_fold(state->digest ^ hg_string_hash(name), value);
-    if (hg_slice_equal(name, HG_LITERAL(HG_KEY_POINTER)))
-        state->pointer = value;
-    else if (hg_slice_equal(name, HG_LITERAL(HG_KEY_PREVIOUS)))
-        state->previous = value;
-    else if (hg_slice_equal(name, HG_LITERAL(HG_KEY_TABLE_TYPE)) && parameter->value.len)
-        state->table_type = value;
-}
-
 /* A state is one allocation: the struct, its parameters, and then their text. */
-HgState *hg_state_with(const HgState *state, const HgParameters *parameters)
-{
-    HgSlice location = hg_parameters_get(parameters, HG_LITERAL(HG_KEY_POINTER));
-    size_t size = sizeof(HgState) + parameters->count * sizeof(HgStateParameter) + location.len;
-    for (size_t i = 0; i < parameters->count; i++)
-        size += parameters->items[i].key.len;
-
-    HgState *made = g_rc_box_alloc(size);
-    *made = (HgState){.shape = state->shape, .access_time = state->access_time, .size = size};
-    char *space = (char *)&made->parameters[parameters->count];
-    if (location.len)
-        made->location = keep_text(&space, location);
-    for (HgShapePart part = 0; part < HG_PART_COUNT; part++)
-        made->digest = hg_hash_fold(made->digest, made->shape.parts[part]);
-    for (size_t i = 0; i < parameters->count; i++)
-        add_parameter(made, &space, &parameters->items[i]);
-    return made;
-}
-
-HgState *hg_state_new(const HgTable *table)
-{
-    HgState bare = {.shape = hg_shape_of(table), .access_time = table->access_time};
-    return hg_state_with(&bare, &table->parameters);
-}
-
 HgState *hg_state_assemble(const HgState *fields, const HgStateParameter *parameters)
 {
     size_t size = sizeof(HgState) + fields->count * sizeof(HgStateParameter) + fields->location.len;
@@ -91,9 +46,45 @@ HgState *hg_state_assemble(const HgState *fields, const HgStateParameter *parame
     made->size = size;
     char *space = (char *)&made->parameters[fields->count];
     made->location = fields->location.len ? keep_text(&space, fields->location) : HG_NO_SLICE;
-    for (size_t i = 0; i < fields->count; i++)
-        made->parameters[i] = (HgStateParameter){keep_text(&space, parameters[i].name), parameters[i].value};
+    for (HgShapePart part = 0; part < HG_PART_COUNT; part++)
+        made->digest = hg_hash_fold(made->digest, made->shape.parts[part]);
+    for (size_t i = 0; i < fields->count; i++) {
+        HgSlice name = parameters[i].name;
+        uint64_t value = parameters[i].value;
+        made->parameters[i] = (HgStateParameter){keep_text(&space, name), value};
+        made->digest = hg_hash_fold(made->digest ^ hg_string_hash(name), value);
+        if (hg_slice_equal(name, HG_LITERAL(HG_KEY_POINTER)))
+            made->pointer = value;
+        else if (hg_slice_equal(name, HG_LITERAL(HG_KEY_PREVIOUS)))
+            made->previous = value;
+        else if (hg_slice_equal(name, HG_LITERAL(HG_KEY_TABLE_TYPE)) &&
+                 value != hg_string_hash(HG_LITERAL("")))
+            made->table_type = value;
+    }
     return made;
+}
+
+HgState *hg_state_with(const HgState *state, const HgParameters *parameters)
+{
+    HgState fields = {.shape = state->shape, .access_time = state->access_time};
+    fields.location = hg_parameters_get(parameters, HG_LITERAL(HG_KEY_POINTER));
+    g_autofree HgStateParameter *kept = g_new(HgStateParameter, parameters->count);
+    for (size_t i = 0; i < parameters->count; i++) {
+        const HgParameter *parameter = &parameters->items[i];
+        uint64_t value = hash_parameter(parameter);
+        if (value)
+            kept[fields.count++] = (HgStateParameter){parameter->key, value};
+        else if (is_statistic(parameter->key))
+            fields.statistics = hg_hash_fold(fields.statistics ^ hg_string_hash(parameter->key),
+                                             hg_string_hash(parameter->value));
+    }
+    return hg_state_assemble(&fields, kept);
+}
+
+HgState *hg_state_new(const HgTable *table)
+{
+    HgState bare = {.shape = hg_shape_of(table), .access_time = table->access_time};
+    return hg_state_with(&bare, &table->parameters);
 }
 
 HgState *hg_state_ref(const HgState *state)

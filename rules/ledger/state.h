@@ -30,7 +30,8 @@ HgState *hg_state_new(const HgTable *table);
 /* What `state` becomes when `parameters` replace its own. */
 HgState *hg_state_with(const HgState *state, const HgParameters *parameters);
 
-/* A state with the members of `fields` and these parameters, with a copy of their text. */
+/* A state with the members of `fields` and these parameters, with a copy of their text. The members that
+ * follow from the others, from `digest` to `table_type`, must be 0. */
 HgState *hg_state_assemble(const HgState *fields, const HgStateParameter *parameters);
 
 HgState *hg_state_ref(const HgState *state);

@@ -25,10 +25,14 @@ typedef struct {
 
 void hg_trail_clear(HgTrail *trail);
 
-size_t hg_trail_count(const HgTrail *trail);
+/* The number that the next entry will get. */
+uint64_t hg_trail_end(const HgTrail *trail);
 
-/* The oldest entry is at 0. Addresses hold until the trail is next changed. */
-const HgTrailEntry *hg_trail_at(const HgTrail *trail, size_t position);
+/* Makes it that number. A trail has no holes, so if it was another, the entries so far are dropped. */
+void hg_trail_continue_at(HgTrail *trail, uint64_t number);
+
+/* The entry with this number. Addresses hold until the trail is next changed. */
+HgTrailEntry *hg_trail_at(const HgTrail *trail, uint64_t number);
 
 /* The newest entry with this pointer, or NULL. */
 const HgTrailEntry *hg_trail_find(const HgTrail *trail, HgPointer pointer);

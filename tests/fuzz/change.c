@@ -1,6 +1,5 @@
 /* What a store, or another guard, gives the ledger. Each piece is an operation's kind and its data, which is
  * sealed here, since no mutation would get a checksum right. */
-#include "rules/ledger/entry.h"
 #include "rules/ledger/ledger.h"
 #include "tests/fuzz/support.h"
 
@@ -21,34 +20,41 @@ static GBytes *change_of(HgSlice script, const HgName *name)
         g_autoptr(GBytes) data = seal(piece.bytes);
         HgOperationKind kind = (piece.code & 0xf) % HG_OPERATION_COUNT;
         pairs += piece.code >> 4;
-        hg_change_add(&change, hg_operation_on(kind, name, pairs, data));
+        HgOperation operation = hg_operation_on(kind, name, pairs);
+        operation.data = hg_slice_of_bytes(data);
+        hg_change_add(&change, operation);
         pairs += kind == HG_OPERATION_PAIR;
     }
+    return hg_coder_seal(&change);
+}
+
+/* Gives the change that saves all that was loaded, and the checksum of its history. */
+static GBytes *load_and_save(HgSlice loaded, const HgName *name, bool *intact, uint64_t *checksum)
+{
+    HgLedgerEntry entry = {0};
+    HgCoder change = hg_coder_new();
+
+    *intact = hg_ledger_entry_load(&entry, hg_coder_open(loaded));
+    hg_history_trim(&entry.history, 2);
+    entry = (HgLedgerEntry){.history = entry.history};
+    hg_ledger_entry_save(&entry, name, &change);
+    *checksum = entry.checksum;
+    hg_history_clear(&entry.history);
     return hg_coder_seal(&change);
 }
 
 /* Whatever was loaded must be saved as a history that loads whole. */
 static void check_history(HgSlice loaded, const HgName *name)
 {
-    g_autoptr(GArray) writes = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-    HgLedgerEntry entry = {0};
-    HgHistory again = {0};
-    uint64_t fingerprint = 0;
-    HgCoder change = hg_coder_new();
+    bool intact = false;
+    uint64_t first = 0;
+    uint64_t second = 0;
 
-    hg_ledger_entry_load(&entry, loaded, writes);
-    hg_history_trim(&entry.history, 2);
-    hg_ledger_entry_save(&entry, name, &change);
-    g_autoptr(GBytes) saved = hg_coder_seal(&change);
+    g_autoptr(GBytes) saved = load_and_save(loaded, name, &intact, &first);
     g_assert_true(hg_change_is_valid(hg_slice_of_bytes(saved)));
-
-    g_autoptr(GBytes) bytes = hg_history_encode(&entry.history, &entry.fingerprint);
-    g_assert_true(hg_history_decode(&again, hg_slice_of_bytes(bytes), &fingerprint));
-    g_assert_cmpuint(fingerprint, ==, entry.fingerprint);
-    g_autoptr(GBytes) same = hg_history_encode(&again, &fingerprint);
-    g_assert_true(g_bytes_equal(bytes, same));
-    hg_history_clear(&again);
-    hg_history_clear(&entry.history);
+    g_bytes_unref(load_and_save(hg_slice_of_bytes(saved), name, &intact, &second));
+    g_assert_true(intact);
+    g_assert_cmpuint(first, ==, second);
 }
 
 static void check_summary(GBytes *loaded)

@@ -345,8 +345,9 @@ def changes(directory: Path) -> list[bytes]:
     (directory / store.FILE).write_bytes(gzip.decompress(newest.read_bytes()))
     rows = store.query(
         directory,
-        "SELECT id, 0, data FROM histories UNION ALL SELECT id, 2, data FROM pairs UNION ALL "
-        "SELECT id, 4, data FROM writes UNION ALL SELECT id, 1, damage FROM tables WHERE damage NOT NULL",
+        "SELECT id, 0, substr(data, 1, size) FROM histories UNION ALL SELECT id, 2, data FROM pairs "
+        "UNION ALL SELECT id, 4, data FROM writes "
+        "UNION ALL SELECT id, 1, damage FROM tables WHERE damage NOT NULL",
     )
     tables = [[(code, data[1:-8]) for own, code, data in rows if own == table] for table in range(1, 5)]
     return [script(0, *pieces, *end) for pieces in tables for end in ([], [(6, b"")], [(7, b""), (8, b"v")])]

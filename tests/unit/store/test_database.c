@@ -138,6 +138,44 @@ static HgPointer pointer_of(const char *location)
     return hg_pointer_of(hg_slice_of(location));
 }
 
+static uint64_t count_pairs(const HgHistory *history)
+{
+    return hg_trail_end(&history->trail) - history->trail.expired;
+}
+
+/* What a store would keep of it, but for the time that alone is not worth saving. */
+static GBytes *saved_form(const HgHistory *history)
+{
+    HgCoder change = hg_coder_new();
+    HgLedgerEntry entry = {.history = *history};
+    entry.history.last_seen = 0;
+    hg_ledger_entry_save(&entry, bench.name, &change);
+    return hg_coder_seal(&change);
+}
+
+static int64_t log_size(void)
+{
+    GStatBuf file;
+    assert_int_equal(g_stat(text("%s/" HG_STORE_FILE "-wal", bench.own.folder), &file), 0);
+    return file.st_size;
+}
+
+TEST(a_commit_changes_few_pages)
+{
+    const HgTable *wide = stored();
+    for (unsigned i = 0; i < 50; i++)
+        wide = with(wide, text("property.%u", i), text("%060u", i));
+    alter(wide);
+    int64_t before = 0;
+    for (unsigned number = 1; number <= 140; number++) {
+        if (number == 41)
+            before = log_size();
+        const char *previous = stored_parameter(HG_KEY_POINTER);
+        alter(with(with(stored(), HG_KEY_PREVIOUS, previous), HG_KEY_POINTER, text("M%u", number)));
+    }
+    assert_in_range((log_size() - before) / 4096, 100, 100 * 7);
+}
+
 TEST(a_commit_writes_no_more_for_having_many_before_it)
 {
     commit_range(1, 139);
@@ -146,7 +184,7 @@ TEST(a_commit_writes_no_more_for_having_many_before_it)
     assert_in_range(cost_of_commit(440), 1, early + early / 20);
 
     const HgHistory *history = load_anew();
-    assert_int_equal(hg_trail_count(&history->trail) + history->lineage.count, 441);
+    assert_int_equal(count_pairs(history) + history->lineage.count, 441);
     assert_int_equal(hg_trail_find(&history->trail, pointer_of("M7"))->previous, pointer_of("M6"));
 }
 
@@ -182,16 +220,15 @@ TEST(another_store_that_gets_the_changes_has_the_same_history)
             call("committer", commit_call(text("M%u", step), current, false));
         rig.unguarded = false;
 
-        HgHistory *history = (HgHistory *)hg_ledger_find(bench.ledger, bench.name);
-        size_t pairs = hg_trail_count(&history->trail);
+        const HgHistory *history = hg_ledger_find(bench.ledger, bench.name);
+        uint64_t pairs = count_pairs(history);
         uint64_t digest = history->states[0].state->digest;
-        uint64_t fingerprints[2];
-        g_bytes_unref(hg_history_encode(history, &fingerprints[0]));
+        g_autoptr(GBytes) before = saved_form(history);
         bench.source = step % 2 ? &bench.own : &bench.other;
-        history = (HgHistory *)load_anew();
-        g_bytes_unref(hg_history_encode(history, &fingerprints[1]));
-        assert_int_equal(fingerprints[0], fingerprints[1]);
-        assert_int_equal(hg_trail_count(&history->trail), pairs);
+        history = load_anew();
+        g_autoptr(GBytes) after = saved_form(history);
+        assert_true(g_bytes_equal(before, after));
+        assert_int_equal(count_pairs(history), pairs);
         assert_int_equal(history->states[0].state->digest, digest);
     }
 }
@@ -227,13 +264,13 @@ TEST(a_gap_takes_the_head_and_the_pointers_from_before_it_for_good)
     commit_range(1, 40);
     hg_database_mark_gap(bench.own.database);
     const HgHistory *history = load_anew();
-    assert_int_equal(history->head.since + history->lineage.count + hg_trail_count(&history->trail), 0);
+    assert_int_equal(history->head.since + history->lineage.count + count_pairs(history), 0);
     assert_int_equal(history->count, rig.policy->ledger_states);
 
     commit_range(41, 41);
     history = load_anew();
     assert_int_equal(history->head.pointer, pointer_of("M41"));
-    assert_int_equal(hg_trail_count(&history->trail), 0);
+    assert_int_equal(count_pairs(history), 0);
 }
 
 TEST(values_come_back_from_the_store)
@@ -266,6 +303,7 @@ TEST(a_change_with_any_byte_changed_or_missing_is_refused)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        DISK_TEST(a_commit_changes_few_pages),
         DISK_TEST(a_commit_writes_no_more_for_having_many_before_it),
         DISK_TEST(pairs_leave_the_store_after_head_lifetime),
         DISK_TEST(another_store_that_gets_the_changes_has_the_same_history),
