@@ -3,4 +3,9 @@
 
 #include "thrift/transport/channel.h"
 
+#include <http_parser.h>
+
 extern const HgEnvelopeOps hg_http_envelope;
+
+/* Appends a whole response. */
+void hg_http_append_error(GByteArray *out, enum http_status status, const char *reason);

@@ -3,7 +3,6 @@ thrift_sources += files(
   'dialect.c',
   'frames.c',
   'http.c',
-  'http_head.c',
   'identity.c',
   'match.c',
   'proxy_header.c',

@@ -3,7 +3,6 @@
 #include "thrift/prefetch.h"
 #include "thrift/transport/frames.h"
 #include "thrift/transport/http.h"
-#include "thrift/transport/http_head.h"
 #include "thrift/transport/sasl.h"
 #include "thrift/transport/sasl_message.h"
 
@@ -12,7 +11,7 @@ struct HgWire {
     const HgEnvelopeOps *ops; /* NULL until the client's first bytes show the envelope */
     bool awaits_confirmation; /* a whole call was wrapped before the dialect was confirmed */
     bool understands_http;    /* the client was turned away, and would understand an HTTP error */
-    bool is_probe;            /* the first call is that of net/probe.h */
+    bool is_probe;            /* the first call is that of hg_client_probe */
     HgEnvelope server_speaks; /* for a probe, if that is not what it tried */
 };
 
