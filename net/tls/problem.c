@@ -1,19 +1,11 @@
 #include "net/tls/problem.h"
 
-#include "base/address.h"
 #include "base/text.h"
 
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(BIO, BIO_free)
-
-/* What one of OpenSSL's reasons means on each side. */
-typedef struct {
-    int reason;
-    const char *of_client;
-    const char *of_server;
-} Explanation;
 
 #define PLAIN_CLIENT "the client does not speak TLS. Turn TLS on in the client, or set tls-allow-plain"
 #define PLAIN_SERVER "the server does not speak TLS. Turn TLS on in the server, or unset upstream-tls"
@@ -25,16 +17,21 @@ typedef struct {
 #define SERVER_DISTRUSTS                                                                                     \
     "the server does not accept the guard's certificate, or wants one (upstream-tls-certificate)"
 
-/* A damaged record can cause these at any time, so they hold only until the hellos have chosen a cipher. */
-static const Explanation before_hello[] = {
+/* A damaged record can cause the first so many at any time, so they hold only until a cipher is chosen. */
+#define BEFORE_HELLO 4
+
+/* What OpenSSL's reasons mean on each side. */
+static const struct {
+    int reason;
+    const char *of_client;
+    const char *of_server;
+} explanations[] = {
     {SSL_R_WRONG_VERSION_NUMBER, PLAIN_CLIENT, PLAIN_SERVER},
     {SSL_R_PACKET_LENGTH_TOO_LONG, PLAIN_CLIENT, PLAIN_SERVER},
     {SSL_R_UNKNOWN_PROTOCOL, PLAIN_CLIENT, PLAIN_SERVER},
     {SSL_R_HTTP_REQUEST,
      "the client speaks HTTP without TLS. Turn TLS on in the client, or set tls-allow-plain", PLAIN_SERVER},
-};
 
-static const Explanation explanations[] = {
     {SSL_R_UNSUPPORTED_PROTOCOL, OLD_CLIENT, OLD_SERVER},
     {SSL_R_VERSION_TOO_LOW, OLD_CLIENT, OLD_SERVER},
     {SSL_R_TLSV1_ALERT_PROTOCOL_VERSION, OLD_CLIENT, OLD_SERVER},
@@ -70,61 +67,35 @@ char *hg_x509_name_text(const X509_NAME *name)
     return hg_text_printable((HgSlice){text ? text : "", (size_t)len});
 }
 
-char *hg_x509_time_text(const ASN1_TIME *time)
+char *hg_x509_lapse(const X509 *certificate)
 {
+    bool expired = X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0;
+    char date[sizeof "2000-01-01 00:00:00 UTC"] = "an unreadable date";
     struct tm parts;
-    char text[sizeof "2000-01-01 00:00:00 UTC"];
 
-    if (!ASN1_TIME_to_tm(time, &parts) || !strftime(text, sizeof text, "%F %T UTC", &parts))
-        return g_strdup("an unreadable date");
-    return g_strdup(text);
-}
-
-static void free_note(G_GNUC_UNUSED void *ssl, void *note, G_GNUC_UNUSED CRYPTO_EX_DATA *data,
-                      G_GNUC_UNUSED int index, G_GNUC_UNUSED long number, G_GNUC_UNUSED void *pointer)
-{
-    g_free(note);
-}
-
-static gpointer new_note_index(G_GNUC_UNUSED gpointer unused)
-{
-    static int index;
-
-    index = SSL_get_ex_new_index(0, NULL, NULL, NULL, free_note);
-    return &index;
-}
-
-static int note_index(void)
-{
-    static GOnce once = G_ONCE_INIT;
-
-    return *(const int *)g_once(&once, new_note_index, NULL);
+    if (!expired && X509_cmp_current_time(X509_get0_notBefore(certificate)) <= 0)
+        return NULL;
+    if (ASN1_TIME_to_tm(expired ? X509_get0_notAfter(certificate) : X509_get0_notBefore(certificate), &parts))
+        (void)strftime(date, sizeof date, "%F %T UTC", &parts);
+    return g_strdup_printf(expired ? "expired on %s. Renew it" : "is not valid before %s. Check the clocks",
+                           date);
 }
 
 /* The names that a certificate is good for. */
 static char *names_of(const X509 *certificate)
 {
     GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
+    STACK_OF(CONF_VALUE) *texts = i2v_GENERAL_NAMES(NULL, names, NULL);
     g_autoptr(GString) list = g_string_new(NULL);
 
-    for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
-        int type = 0;
-        const ASN1_STRING *value = GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names, i), &type);
-        if (type != GEN_DNS && type != GEN_IPADD)
-            continue;
-        HgSlice name = {(const char *)ASN1_STRING_get0_data(value), (size_t)ASN1_STRING_length(value)};
-        char ip[HG_ADDRESS_TEXT_MAX];
-        if (type == GEN_IPADD && (name.len == 4 || name.len == 16)) {
-            HgAddress address = hg_address_of_ip(name.data, name.len, 0);
-            name = hg_slice_of(hg_address_ip_text(&address, ip));
-        }
-        g_string_append(list, list->len > 0 ? ", " : "");
-        g_string_append_len(list, name.data, (gssize)name.len);
+    for (int i = 0; i < sk_CONF_VALUE_num(texts); i++) {
+        const CONF_VALUE *text = sk_CONF_VALUE_value(texts, i);
+        if (text->value && (g_str_equal(text->name, "DNS") || g_str_equal(text->name, "IP Address")))
+            g_string_append_printf(list, "%s%s", list->len > 0 ? ", " : "", text->value);
     }
+    sk_CONF_VALUE_pop_free(texts, X509V3_conf_free);
     GENERAL_NAMES_free(names);
-    if (list->len == 0)
-        return hg_x509_name_text(X509_get_subject_name(certificate));
-    return hg_text_printable((HgSlice){list->str, list->len});
+    return list->len > 0 ? hg_printable(list->str) : hg_x509_name_text(X509_get_subject_name(certificate));
 }
 
 static char *describe_wrong_name(SSL *ssl, const X509 *certificate)
@@ -143,15 +114,14 @@ static char *describe_wrong_name(SSL *ssl, const X509 *certificate)
 
 static char *describe_refusal(SSL *ssl, const X509 *certificate, int verdict)
 {
-    g_autofree char *detail = NULL;
+    g_autofree char *issuer = hg_x509_name_text(X509_get_issuer_name(certificate));
+    char *text = NULL;
 
     switch (verdict) {
     case X509_V_ERR_CERT_HAS_EXPIRED:
-        detail = hg_x509_time_text(X509_get0_notAfter(certificate));
-        return g_strdup_printf("expired on %s. Renew it", detail);
     case X509_V_ERR_CERT_NOT_YET_VALID:
-        detail = hg_x509_time_text(X509_get0_notBefore(certificate));
-        return g_strdup_printf("is not valid before %s. Check the clocks", detail);
+        text = hg_x509_lapse(certificate);
+        break;
     case X509_V_ERR_HOSTNAME_MISMATCH:
     case X509_V_ERR_IP_ADDRESS_MISMATCH:
         return describe_wrong_name(ssl, certificate);
@@ -160,62 +130,57 @@ static char *describe_refusal(SSL *ssl, const X509 *certificate, int verdict)
     case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:
     case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
     case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
-        detail = hg_x509_name_text(X509_get_issuer_name(certificate));
-        return g_strdup_printf("is issued by %s, which is not trusted. Add the issuer to %s", detail,
+        return g_strdup_printf("is issued by %s, which is not trusted. Add the issuer to %s", issuer,
                                SSL_is_server(ssl) ? "tls-ca" : "upstream-tls-ca");
     default:
-        return g_strdup_printf("is refused: %s", X509_verify_cert_error_string(verdict));
+        break;
     }
+    return text ? text : g_strdup_printf("is refused: %s", X509_verify_cert_error_string(verdict));
 }
 
+/* The note travels in OpenSSL's error queue, ahead of the failure that it explains. */
 int hg_tls_note_refusal(int accepted, X509_STORE_CTX *verification)
 {
     SSL *ssl = X509_STORE_CTX_get_ex_data(verification, SSL_get_ex_data_X509_STORE_CTX_idx());
     const X509 *certificate = X509_STORE_CTX_get_current_cert(verification);
 
-    if (accepted || !certificate || SSL_get_ex_data(ssl, note_index()))
+    if (accepted || !certificate)
         return accepted;
     g_autofree char *subject = hg_x509_name_text(X509_get_subject_name(certificate));
     g_autofree char *cause = describe_refusal(ssl, certificate, X509_STORE_CTX_get_error(verification));
-    SSL_set_ex_data(ssl, note_index(),
-                    g_strdup_printf("the %s's certificate (%s) %s", SSL_is_server(ssl) ? "client" : "server",
-                                    subject, cause));
+    ERR_raise(ERR_LIB_USER, ERR_R_OPERATION_FAIL);
+    ERR_add_error_data(6, "the ", SSL_is_server(ssl) ? "client" : "server", "'s certificate (", subject, ") ",
+                       cause);
     return accepted;
-}
-
-static const char *look_up(const SSL *ssl, const Explanation *table, size_t count, int reason)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (table[i].reason == reason)
-            return SSL_is_server(ssl) ? table[i].of_client : table[i].of_server;
-    }
-    return NULL;
 }
 
 static const char *explain(const SSL *ssl, int reason)
 {
-    const char *words = look_up(ssl, explanations, G_N_ELEMENTS(explanations), reason);
-
-    if (words || SSL_get_pending_cipher(ssl))
-        return words;
-    return look_up(ssl, before_hello, G_N_ELEMENTS(before_hello), reason);
+    for (size_t i = SSL_get_pending_cipher(ssl) ? BEFORE_HELLO : 0; i < G_N_ELEMENTS(explanations); i++) {
+        if (explanations[i].reason == reason)
+            return SSL_is_server(ssl) ? explanations[i].of_client : explanations[i].of_server;
+    }
+    return NULL;
 }
 
 char *hg_tls_problem(const SSL *ssl)
 {
-    const char *words = SSL_get_ex_data(ssl, note_index());
     const char *last = hg_openssl_reason();
     /* Newer releases follow the cause with a bare "record layer failure". */
     const char *first = NULL;
+    const char *note = NULL;
+    char *words = NULL;
 
-    for (unsigned long code = ERR_get_error(); code != 0; code = ERR_get_error()) {
+    for (unsigned long code; (code = ERR_get_error_all(NULL, NULL, NULL, &note, NULL));) {
+        if (!words && ERR_GET_LIB(code) == ERR_LIB_USER)
+            words = g_strdup(note);
         if (ERR_GET_LIB(code) != ERR_LIB_SSL)
             continue;
-        words = words ? words : explain(ssl, ERR_GET_REASON(code));
+        words = words ? words : g_strdup(explain(ssl, ERR_GET_REASON(code)));
         first = first ? first : ERR_reason_error_string(code);
     }
     if (words)
-        return g_strdup(words);
+        return words;
     return g_strdup_printf("TLS with the %s failed: %s", SSL_is_server(ssl) ? "client" : "server",
                            first ? first : last);
 }

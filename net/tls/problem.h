@@ -13,6 +13,8 @@ int hg_tls_note_refusal(int accepted, X509_STORE_CTX *verification);
 /* OpenSSL's words for its latest error. */
 const char *hg_openssl_reason(void);
 
-/* A certificate's subject or issuer, and one of its dates, for messages. */
+/* A certificate's subject or issuer, for messages. */
 char *hg_x509_name_text(const X509_NAME *name);
-char *hg_x509_time_text(const ASN1_TIME *time);
+
+/* If a certificate is outside its dates, how, as in "expired on ..."; else NULL. */
+char *hg_x509_lapse(const X509 *certificate);

@@ -6,28 +6,14 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
-enum {
-    /* Java refuses a handshake message over 32 KiB, and OpenSSL cannot write a list over 64 KiB. */
-    AUTHORITY_NAMES_MAX = 30000,
-};
+/* Java refuses a handshake message over 32 KiB, and OpenSSL cannot write a list over 64 KiB. */
+#define AUTHORITY_NAMES_MAX 30000
 
 struct HgTls {
     SSL_CTX *clients;   /* NULL if that side is plain */
     SSL_CTX *upstreams; /* likewise */
     char *upstream_name;
 };
-
-/* The names of one side's settings, for messages. */
-typedef struct {
-    const char *certificate;
-    const char *key;
-    const char *password_file;
-    const char *ca;
-} SettingNames;
-
-static const SettingNames client_names = {"tls-certificate", "tls-key", "tls-password-file", "tls-ca"};
-static const SettingNames upstream_names = {"upstream-tls-certificate", "upstream-tls-key",
-                                            "upstream-tls-password-file", "upstream-tls-ca"};
 
 static SSL_CTX *new_context(const SSL_METHOD *method, GError **error)
 {
@@ -57,16 +43,10 @@ static SSL_CTX *new_context(const SSL_METHOD *method, GError **error)
 /* NULL if the certificate is within its dates. */
 static char *describe_lapse(const X509 *certificate)
 {
-    bool expired = X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0;
-    if (!expired && X509_cmp_current_time(X509_get0_notBefore(certificate)) <= 0)
-        return NULL;
-
     g_autofree char *subject = hg_x509_name_text(X509_get_subject_name(certificate));
-    g_autofree char *date =
-        hg_x509_time_text(expired ? X509_get0_notAfter(certificate) : X509_get0_notBefore(certificate));
-    if (expired)
-        return g_strdup_printf("the certificate %s expired on %s. Renew it", subject, date);
-    return g_strdup_printf("the certificate %s is not valid before %s. Check the clock", subject, date);
+    g_autofree char *lapse = hg_x509_lapse(certificate);
+
+    return lapse ? g_strdup_printf("the certificate %s %s", subject, lapse) : NULL;
 }
 
 /* Takes the certificate that `key` belongs to out of `certificates`, wherever it stands in the chain. */
@@ -79,41 +59,37 @@ static X509 *take_own_certificate(STACK_OF(X509) * certificates, const EVP_PKEY 
     return NULL;
 }
 
-static gboolean read_certificates(const HgKeystoreSource *source, HgKeystore *store, GError **error)
+static gboolean read_certificates(HgKeystore *store, GError **error)
 {
-    return hg_keystore_read(source, store, error) &&
-           (sk_X509_num(store->certificates) > 0 ||
-            hg_keystore_fail(source, error, "it holds no certificate"));
+    return hg_keystore_read(store, error) && (sk_X509_num(store->certificates) > 0 ||
+                                              hg_keystore_fail(store, error, "it holds no certificate"));
 }
 
-static gboolean use_identity(SSL_CTX *context, const HgTlsFiles *files, const SettingNames *names,
-                             GError **error)
+/* `side` is that of HgKeystore. */
+static gboolean use_identity(SSL_CTX *context, const HgTlsFiles *files, const char *side, GError **error)
 {
-    HgKeystoreSource source = {files->certificate, names->certificate, files->password_file,
-                               names->password_file, !files->key};
-    HgKeystoreSource key_source = {files->key, names->key, files->password_file, names->password_file, TRUE};
-    g_auto(HgKeystore) store = {0};
-    g_auto(HgKeystore) key_store = {0};
+    g_auto(HgKeystore)
+        store = {files->certificate, side, "certificate", files->password_file, .wants_key = !files->key};
+    g_auto(HgKeystore) key_file = {files->key, side, "key", files->password_file, .wants_key = TRUE};
+    const HgKeystore *keeper = files->key ? &key_file : &store;
 
-    if (!read_certificates(&source, &store, error) ||
-        (files->key && !hg_keystore_read(&key_source, &key_store, error)))
+    if (!read_certificates(&store, error) || (files->key && !hg_keystore_read(&key_file, error)))
         return FALSE;
-    EVP_PKEY *key = files->key ? key_store.key : store.key;
-    if (!key && files->key)
-        return hg_keystore_fail(&key_source, error, "it holds no private key");
-    if (!key)
-        return hg_keystore_fail(&source, error, "it holds no private key. Name the key's file with %s",
-                                names->key);
+    if (!keeper->key && files->key)
+        return hg_keystore_fail(keeper, error, "it holds no private key");
+    if (!keeper->key)
+        return hg_keystore_fail(keeper, error, "it holds no private key. Name the key's file with %s-key",
+                                side);
 
-    X509 *own = take_own_certificate(store.certificates, key);
+    X509 *own = take_own_certificate(store.certificates, keeper->key);
     if (!own)
-        return hg_keystore_fail(files->key ? &key_source : &source, error,
-                                "the key does not belong to the certificate in %s", files->certificate);
+        return hg_keystore_fail(keeper, error, "the key does not belong to the certificate in %s",
+                                store.path);
     g_autofree char *lapse = describe_lapse(own);
     if (lapse)
-        g_warning("%s (%s): %s", source.path, source.setting, lapse);
-    gboolean done = SSL_CTX_use_cert_and_key(context, own, key, store.certificates, 1) ||
-                    hg_keystore_fail(&source, error, "OpenSSL refuses it: %s", hg_openssl_reason());
+        g_warning("%s (%s-certificate): %s", store.path, side, lapse);
+    gboolean done = SSL_CTX_use_cert_and_key(context, own, keeper->key, store.certificates, 1) ||
+                    hg_keystore_fail(&store, error, "OpenSSL refuses it: %s", hg_openssl_reason());
     X509_free(own);
     return done;
 }
@@ -131,19 +107,17 @@ static void name_authorities(SSL_CTX *context, const STACK_OF(X509) * trusted)
 }
 
 /* As in a Java truststore, each certificate is trusted, whether it is a root or not. */
-static gboolean use_trust(SSL_CTX *context, const HgTlsFiles *files, const SettingNames *names,
-                          GError **error)
+static gboolean use_trust(SSL_CTX *context, const HgTlsFiles *files, const char *side, GError **error)
 {
-    HgKeystoreSource source = {files->ca, names->ca, files->password_file, names->password_file, FALSE};
-    g_auto(HgKeystore) store = {0};
+    g_auto(HgKeystore) store = {files->ca, side, "ca", files->password_file, .wants_key = FALSE};
 
-    if (!read_certificates(&source, &store, error))
+    if (!read_certificates(&store, error))
         return FALSE;
     for (int i = 0; i < sk_X509_num(store.certificates); i++) {
         if (!X509_STORE_add_cert(SSL_CTX_get_cert_store(context), sk_X509_value(store.certificates, i)))
-            return hg_keystore_fail(&source, error, "OpenSSL refuses it: %s", hg_openssl_reason());
+            return hg_keystore_fail(&store, error, "OpenSSL refuses it: %s", hg_openssl_reason());
     }
-    if (names == &client_names)
+    if (g_str_equal(side, "tls"))
         name_authorities(context, store.certificates);
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
     return TRUE;
@@ -152,7 +126,7 @@ static gboolean use_trust(SSL_CTX *context, const HgTlsFiles *files, const Setti
 static gboolean load_client_side(HgTls *tls, const HgTlsSettings *settings, GError **error)
 {
     tls->clients = new_context(TLS_server_method(), error);
-    if (!tls->clients || !use_identity(tls->clients, &settings->files, &client_names, error))
+    if (!tls->clients || !use_identity(tls->clients, &settings->files, "tls", error))
         return FALSE;
     SSL_CTX_set_dh_auto(tls->clients, 1);
     if (settings->files.ca || settings->require_client_certificate)
@@ -160,7 +134,7 @@ static gboolean load_client_side(HgTls *tls, const HgTlsSettings *settings, GErr
                            SSL_VERIFY_PEER |
                                (settings->require_client_certificate ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
                            hg_tls_note_refusal);
-    return !settings->files.ca || use_trust(tls->clients, &settings->files, &client_names, error);
+    return !settings->files.ca || use_trust(tls->clients, &settings->files, "tls", error);
 }
 
 static gboolean load_upstream_side(HgTls *tls, const HgTlsSettings *settings, GError **error)
@@ -177,12 +151,12 @@ static gboolean load_upstream_side(HgTls *tls, const HgTlsSettings *settings, GE
     tls->upstream_name = g_strdup(settings->upstream_name);
     tls->upstreams = new_context(TLS_client_method(), error);
     if (!tls->upstreams ||
-        (files->certificate && !use_identity(tls->upstreams, files, &upstream_names, error)))
+        (files->certificate && !use_identity(tls->upstreams, files, "upstream-tls", error)))
         return FALSE;
     if (settings->upstream_verify)
         SSL_CTX_set_verify(tls->upstreams, SSL_VERIFY_PEER, hg_tls_note_refusal);
     if (files->ca)
-        return use_trust(tls->upstreams, files, &upstream_names, error);
+        return use_trust(tls->upstreams, files, "upstream-tls", error);
     SSL_CTX_set_default_verify_paths(tls->upstreams);
     return TRUE;
 }
@@ -200,8 +174,7 @@ HgTls *hg_tls_load(const HgTlsSettings *settings, GError **error)
     return g_steal_pointer(&tls);
 }
 
-static gboolean check_successor(const SSL_CTX *running, const SSL_CTX *next, const SettingNames *names,
-                                GError **error)
+static gboolean check_successor(const SSL_CTX *running, const SSL_CTX *next, const char *side, GError **error)
 {
     const X509 *old = running ? SSL_CTX_get0_certificate(running) : NULL;
     const X509 *new = next ? SSL_CTX_get0_certificate(next) : NULL;
@@ -212,15 +185,15 @@ static gboolean check_successor(const SSL_CTX *running, const SSL_CTX *next, con
     g_autofree char *new_lapse = describe_lapse(new);
     if (old_lapse || !new_lapse)
         return TRUE;
-    g_set_error(error, HG_TLS_ERROR, 0, "cannot replace the valid certificate in use (%s): %s",
-                names->certificate, new_lapse);
+    g_set_error(error, HG_TLS_ERROR, 0, "cannot replace the valid certificate in use (%s-certificate): %s",
+                side, new_lapse);
     return FALSE;
 }
 
 gboolean hg_tls_may_replace(const HgTls *running, const HgTls *next, GError **error)
 {
-    return !running || (check_successor(running->clients, next->clients, &client_names, error) &&
-                        check_successor(running->upstreams, next->upstreams, &upstream_names, error));
+    return !running || (check_successor(running->clients, next->clients, "tls", error) &&
+                        check_successor(running->upstreams, next->upstreams, "upstream-tls", error));
 }
 
 void hg_tls_free(HgTls *tls)
@@ -254,7 +227,7 @@ SSL *hg_tls_accept(const HgTls *tls)
 
 SSL *hg_tls_connect(const HgTls *tls, const char *host)
 {
-    if (!tls->upstreams)
+    if (!tls || !tls->upstreams)
         return NULL;
     SSL *ssl = new_connection(tls->upstreams);
     g_autofree char *name = g_strdup(tls->upstream_name ? tls->upstream_name : host);

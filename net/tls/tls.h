@@ -40,7 +40,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(HgTls, hg_tls_free)
  * next, it has no socket yet, allows partial writes from a moving buffer, and holds no buffers while idle. */
 SSL *hg_tls_accept(const HgTls *tls);
 
-/* A new connection to the upstream `host`, in the connect state; NULL if that side is plain. */
+/* A new connection to the upstream `host`, in the connect state; NULL if that side is plain, or `tls` is
+ * NULL. */
 SSL *hg_tls_connect(const HgTls *tls, const char *host);
 
 /* The subject of the peer's verified certificate, printable; NULL if it showed none. */

@@ -17,10 +17,11 @@ enum {
 static void describe(const X509 *certificate)
 {
     g_autofree char *subject = hg_x509_name_text(X509_get_subject_name(certificate));
-    g_autofree char *end = hg_x509_time_text(X509_get0_notAfter(certificate));
+    g_autofree char *lapse = hg_x509_lapse(certificate);
 
     fuzz_assert_printable(hg_slice_of(subject));
-    fuzz_assert_printable(hg_slice_of(end));
+    if (lapse)
+        fuzz_assert_printable(hg_slice_of(lapse));
     g_assert_null(strchr(subject, '\n'));
 }
 
@@ -35,15 +36,14 @@ void fuzz_one(HgSlice input)
     int fd = memfd_create("password", MFD_CLOEXEC);
     g_assert_cmpint(write(fd, password.bytes.data, password.bytes.len), ==, password.bytes.len);
     g_autofree char *password_path = g_strdup_printf("/proc/self/fd/%d", fd);
-    HgKeystoreSource source = {.path = fuzz_file(file.bytes),
-                               .setting = "tls-certificate",
-                               .password_path = options & NO_PASSWORD ? NULL : password_path,
-                               .password_setting = "tls-password-file",
-                               .wants_key = options & WANTS_KEY};
-    g_auto(HgKeystore) store = {0};
+    g_auto(HgKeystore) store = {.path = fuzz_file(file.bytes),
+                                .side = "tls",
+                                .setting = "certificate",
+                                .password_path = options & NO_PASSWORD ? NULL : password_path,
+                                .wants_key = options & WANTS_KEY};
     g_autoptr(GError) error = NULL;
 
-    gboolean done = hg_keystore_read(&source, &store, &error);
+    gboolean done = hg_keystore_read(&store, &error);
     close(fd);
     g_assert_true(done ? !error : error != NULL);
     g_assert_cmpuint(ERR_peek_error(), ==, 0);
