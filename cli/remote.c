@@ -3,7 +3,6 @@
 #include "cli/load.h"
 #include "cli/settings.h"
 #include "cli/value.h"
-#include "net/probe.h"
 #include "thrift/hive/check.h"
 #include "thrift/hive/reply.h"
 
@@ -61,45 +60,44 @@ GStrv hg_remote_parse(HgRemote *remote, const HgCommand *command, const GOptionE
     return g_steal_pointer(&operands);
 }
 
-/* TLS is tried last: a plain server would read the start of a handshake as a length of 369 MB. */
-static bool probe(HgRemote *remote, HgHost *host, GError **error)
+static bool probe(HgRemote *remote, GError **error)
 {
-    HgDialOptions *options = &remote->options;
-    HgDialect *dialect = &remote->dialect;
-
-    *options = (HgDialOptions){.timeout = remote->limits.timeout,
-                               .timeout_name = "--timeout",
-                               .keepalive = remote->config->keepalive,
-                               .principal = remote->principal};
-    g_autoptr(GError) plain = NULL;
-    bool answered = hg_probe_blocking(host, options, dialect, &plain);
-    if (answered && dialect->envelope != HG_ENVELOPE_TLS)
-        return true;
-
-    if (answered || plain->code == HG_CLIENT_ERROR_CLOSED) {
-        options->tls = remote->tls;
-        if (hg_probe_blocking(host, options, dialect, error))
-            return true;
-        if (answered || !g_error_matches(*error, HG_CLIENT_ERROR, HG_CLIENT_ERROR_UNREACHABLE))
-            return false;
-        /* It hangs up on a handshake too. */
-        options->tls = NULL;
-        g_clear_error(error);
-    }
-    g_propagate_error(error, g_steal_pointer(&plain));
-    return false;
+    hg_client_probe(remote->client, (HgDialect){0});
+    bool answered = hg_client_wait(remote->client, error);
+    remote->dialect = hg_client_dialect(remote->client);
+    return answered;
 }
 
+/* TLS is tried last: a plain server would read the start of a handshake as a length of 369 MB. */
 bool hg_remote_connect(HgRemote *remote, const HgEndpoint *endpoint, GError **error)
 {
     g_autoptr(HgHost) host = hg_host_new(endpoint->host, endpoint->port);
+    g_autoptr(GError) plain = NULL;
 
     g_clear_pointer(&remote->client, hg_client_free);
     g_free(remote->address);
     remote->address = hg_endpoint_text(endpoint);
-    if (probe(remote, host, error))
-        remote->client = hg_client_new_blocking(host, &remote->options, remote->limits);
-    return remote->client != NULL;
+    remote->options = (HgDialOptions){.timeout = remote->limits.timeout,
+                                      .timeout_name = "--timeout",
+                                      .keepalive = remote->config->keepalive,
+                                      .principal = remote->principal};
+    remote->client = hg_client_new_blocking(host, &remote->options, remote->limits);
+    bool answered = probe(remote, &plain);
+    if (answered && remote->dialect.envelope != HG_ENVELOPE_TLS)
+        return true;
+
+    if (answered || plain->code == HG_CLIENT_ERROR_CLOSED) {
+        remote->options.tls = remote->tls;
+        if (probe(remote, error))
+            return true;
+        if (answered || !g_error_matches(*error, HG_CLIENT_ERROR, HG_CLIENT_ERROR_UNREACHABLE))
+            return false;
+        /* It hangs up on a handshake too. */
+        remote->options.tls = NULL;
+        g_clear_error(error);
+    }
+    g_propagate_error(error, g_steal_pointer(&plain));
+    return false;
 }
 
 const HgMessage *hg_remote_call(const HgRemote *remote, GBytes *message, GError **error)

@@ -1,20 +1,32 @@
 #include "net/client.h"
 
-#include "base/endpoint.h"
 #include "base/text.h"
 #include "net/kerberos/login.h"
 #include "net/timer.h"
-#include "thrift/transport/dialect.h"
 #include "thrift/transport/match.h"
+#include "thrift/writer.h"
+
+/* How long a server that is knocked at gets to close unasked. */
+#define SILENCE HG_MILLISECONDS(250)
 
 G_DEFINE_QUARK(hg_client_error, hg_client_error)
 
 typedef enum {
     GOAL_NONE,
     GOAL_CONNECTION,
+    GOAL_CLOSE, /* the server's, after a knock */
     GOAL_DIALECT,
     GOAL_REPLY,
 } Goal;
+
+/* In this order each server answers a probe or closes, and none waits for more. SASL, HTTP and most TLS
+ * servers answer the first with an error in their own language. */
+static const HgDialect dialects[] = {
+    {HG_ENVELOPE_NONE, HG_PROTOCOL_BINARY},
+    {HG_ENVELOPE_NONE, HG_PROTOCOL_COMPACT},
+    {HG_ENVELOPE_FRAMED, HG_PROTOCOL_BINARY},
+    {HG_ENVELOPE_FRAMED, HG_PROTOCOL_COMPACT},
+};
 
 struct HgClient {
     HgHost *host;
@@ -24,10 +36,11 @@ struct HgClient {
     void *data;
 
     HgConnection connection;
-    HgDial *dial;   /* while connecting */
-    HgWire *wire;   /* while connected */
-    HgLogin *login; /* while it logs in */
+    HgDial *dial; /* while connecting */
+    HgWire *wire; /* while connected */
     bool needs_login;
+    HgJob *job; /* while it gets a ticket */
+    HgLogin login;
     HgProtection protection;
     HgBudget budget;
     HgTimer timer;
@@ -37,14 +50,19 @@ struct HgClient {
     int64_t deadline;
     HgMessage call;
     HgMessage reply;
+    unsigned untried; /* a bit for each of `dialects` */
     HgDialect dialect;
     GError *error; /* for hg_client_wait */
 };
 
 /* The steps below return whether the work is over. It has failed if they set the error. */
-static bool fail(GError **error, HgClientError code, const char *problem)
+G_GNUC_PRINTF(3, 4) static bool fail(GError **error, HgClientError code, const char *format, ...)
 {
-    g_set_error_literal(error, HG_CLIENT_ERROR, (int)code, problem);
+    va_list arguments;
+
+    va_start(arguments, format);
+    *error = g_error_new_valist(HG_CLIENT_ERROR, (int)code, format, arguments);
+    va_end(arguments);
     return true;
 }
 
@@ -57,42 +75,58 @@ static bool connect_to_host(HgClient *client, GError **error)
     if (result == HG_DIAL_PENDING)
         return false;
     if (result == HG_DIAL_NO_SOCKET)
-        return fail(error, HG_CLIENT_ERROR_NO_SOCKET, hg_dial_problem(client->dial));
+        return fail(error, HG_CLIENT_ERROR_NO_SOCKET, "%s", hg_dial_problem(client->dial));
     if (result != HG_DIAL_CONNECTED)
         return fail(error,
                     hg_dial_failed_in_tls(client->dial) ? HG_CLIENT_ERROR_TLS : HG_CLIENT_ERROR_UNREACHABLE,
-                    hg_dial_problem(client->dial));
+                    "%s", hg_dial_problem(client->dial));
     g_clear_pointer(&client->dial, hg_dial_free);
     client->wire = hg_wire_new(&client->budget);
+    client->deadline = g_get_monotonic_time() + SILENCE;
     return client->goal == GOAL_CONNECTION;
+}
+
+static bool fail_to_log_in(GError **error, const GError *cause)
+{
+    return fail(error, HG_CLIENT_ERROR_LOGIN,
+                "the Kerberos login failed: %s. It needs a ticket from kinit, and --kerberos-principal "
+                "unless the server is hive/_HOST",
+                cause->message);
+}
+
+static bool get_ticket(HgClient *client, GError **error)
+{
+    if (!client->job) {
+        HgTicket *request = g_new0(HgTicket, 1);
+        request->principal = g_strdup(client->options->principal);
+        request->host = g_ascii_strdown(hg_host_endpoint(client->host)->host, -1);
+        client->job = hg_job_start(client->timer.base, &hg_ticket_fetching, request, hg_connection_wake,
+                                   &client->connection);
+        client->deadline = g_get_monotonic_time() + client->limits.timeout;
+    }
+    HgTicket *ticket = hg_job_result(client->job);
+    if (!ticket)
+        return g_get_monotonic_time() >= client->deadline &&
+               fail(error, HG_CLIENT_ERROR_LOGIN,
+                    "the Kerberos login failed: the KDC does not answer in time");
+    if (ticket->error)
+        return fail_to_log_in(error, ticket->error);
+    client->login.kerberos = g_steal_pointer(&ticket->as_client);
+    g_clear_pointer(&client->job, hg_job_free);
+    return false;
 }
 
 static bool log_in(HgClient *client, GError **error)
 {
     g_autoptr(GError) cause = NULL;
 
-    if (!client->login) {
-        client->login =
-            hg_login_from_cache(&client->connection, client->options->principal, hg_host_name(client->host));
-        client->deadline = g_get_monotonic_time() + client->limits.timeout;
-    }
-    HgLoginResult result = hg_login_continue(client->login, &client->budget, &cause);
-    if (result == HG_LOGIN_AWAITS_KDC && g_get_monotonic_time() >= client->deadline)
-        return fail(error, HG_CLIENT_ERROR_LOGIN,
-                    "the Kerberos login failed: the KDC does not answer in time");
-    if (result == HG_LOGIN_FAILED) {
-        g_set_error(error, HG_CLIENT_ERROR, HG_CLIENT_ERROR_LOGIN,
-                    "the Kerberos login failed: %s. It needs a ticket from kinit, and --kerberos-principal "
-                    "unless the server is hive/_HOST",
-                    cause->message);
+    if (!client->login.kerberos && get_ticket(client, error))
         return true;
-    }
-    if (result == HG_LOGIN_DONE) {
-        client->protection = hg_login_protection(client->login);
-        client->needs_login = false;
-        g_clear_pointer(&client->login, hg_login_free);
-        hg_wire_skip_handshake(client->wire);
-    }
+    if (client->job || !hg_login_continue(&client->login, &client->connection, &client->budget, &cause))
+        return cause && fail_to_log_in(error, cause);
+    client->protection = client->login.choice.protections;
+    client->needs_login = false;
+    hg_wire_skip_handshake(client->wire);
     return false;
 }
 
@@ -118,12 +152,29 @@ static bool read_dialect(HgClient *client, GError **error)
     if (!hg_sniff(HG_TO_CLIENT, client->connection.input, &sniff))
         return false;
     client->dialect = sniff.dialect;
-    if (sniff.dialect.envelope == HG_ENVELOPE_UNKNOWN) {
-        g_autofree char *what = hg_sniff_describe(&sniff, client->connection.input);
-        g_set_error(error, HG_CLIENT_ERROR, HG_CLIENT_ERROR_BAD_REPLY,
-                    "this is no metastore: it answers with %s", what);
-    }
-    return true;
+    if (sniff.dialect.envelope != HG_ENVELOPE_UNKNOWN)
+        return true;
+    g_autofree char *what = hg_sniff_describe(&sniff, client->connection.input);
+    return fail(error, HG_CLIENT_ERROR_BAD_REPLY, "this is no metastore: it answers with %s", what);
+}
+
+static bool await_close(HgClient *client, GError **error)
+{
+    HgConnection *connection = &client->connection;
+    int64_t now = g_get_monotonic_time();
+
+    hg_connection_consume(connection, connection->input.len);
+    if (connection->ended && connection->write_shut)
+        return true;
+    if (connection->ended && !connection->tls_failed)
+        return fail(error, HG_CLIENT_ERROR_CLOSED, "it accepts a connection, and closes it at once");
+    if (connection->ended || now < client->deadline)
+        return false;
+    if (connection->write_shut)
+        return fail(error, HG_CLIENT_ERROR_TIMEOUT, "it accepts a connection, and does not read from it");
+    hg_connection_shut_write(connection);
+    client->deadline = now + client->limits.timeout;
+    return false;
 }
 
 static bool take_reply(HgClient *client, GError **error)
@@ -168,38 +219,48 @@ static bool read_reply(HgClient *client, GError **error)
             return fail(error, HG_CLIENT_ERROR_BAD_REPLY, "the reply cannot be read");
         case HG_EVENT_ERROR:
         case HG_EVENT_OPAQUE:
-            return fail(error, HG_CLIENT_ERROR_BAD_REPLY, hg_wire_problem(client->wire));
+            return fail(error, HG_CLIENT_ERROR_BAD_REPLY, "%s", hg_wire_problem(client->wire));
         }
     }
 }
 
-static bool converse(HgClient *client, bool readable, GError **error)
+static bool pursue_goal(HgClient *client, GError **error)
+{
+    if (client->goal == GOAL_CLOSE)
+        return await_close(client, error);
+    if (client->needs_login && log_in(client, error))
+        return true;
+    if (client->needs_login)
+        return false;
+    if (client->unsent)
+        send_call(client);
+    return client->goal == GOAL_DIALECT ? read_dialect(client, error) : read_reply(client, error);
+}
+
+static bool converse(HgClient *client, GError **error)
 {
     /* All clients run on one thread, and none leaves its input here. */
     static char scratch[HG_CONNECTION_READ_MAX];
     HgConnection *connection = &client->connection;
+    int64_t now = g_get_monotonic_time();
 
     hg_connection_flush(connection);
-    bool received = readable && hg_connection_receive(connection, scratch);
-    bool over = client->needs_login && log_in(client, error);
-    if (!client->needs_login && client->unsent)
-        send_call(client);
-    if (!client->needs_login && received)
-        over = client->goal == GOAL_DIALECT ? read_dialect(client, error) : read_reply(client, error);
+    hg_connection_receive(connection, scratch);
+    bool over = pursue_goal(client, error);
     hg_connection_keep_input(connection);
     if (over)
         return true;
     if (connection->tls_failed)
-        return fail(error, HG_CLIENT_ERROR_TLS, connection->problem);
+        return fail(error, HG_CLIENT_ERROR_TLS, "%s", connection->problem);
     if (connection->seal && hg_seal_problem(connection->seal))
-        return fail(error, HG_CLIENT_ERROR_BAD_REPLY, connection->problem);
+        return fail(error, HG_CLIENT_ERROR_BAD_REPLY, "%s", connection->problem);
     if (connection->ended)
-        return fail(error, HG_CLIENT_ERROR_CLOSED, "the server closed the connection");
-    if (g_get_monotonic_time() >= client->deadline) {
-        g_set_error(error, HG_CLIENT_ERROR, HG_CLIENT_ERROR_TIMEOUT, "no answer within %gs",
+        return fail(error, HG_CLIENT_ERROR_CLOSED, "%s",
+                    client->goal == GOAL_DIALECT ? "the server hangs up without a word, on every transport"
+                                                 : "the server closed the connection");
+    if (now >= client->deadline)
+        return fail(error, HG_CLIENT_ERROR_TIMEOUT, "no answer within %gs",
                     (double)client->limits.timeout / G_USEC_PER_SEC);
-        return true;
-    }
     hg_connection_want_input(connection, true);
     hg_timer_set(&client->timer, client->deadline);
     return false;
@@ -208,40 +269,77 @@ static bool converse(HgClient *client, bool readable, GError **error)
 static void disconnect(HgClient *client)
 {
     g_clear_pointer(&client->dial, hg_dial_free);
-    g_clear_pointer(&client->login, hg_login_free);
     client->needs_login = false;
+    g_clear_pointer(&client->job, hg_job_free);
+    hg_login_clear(&client->login);
     g_clear_pointer(&client->wire, hg_wire_free);
     g_clear_pointer(&client->unsent, g_byte_array_unref);
     hg_connection_close(&client->connection);
 }
 
-static void on_ready(HgConnection *connection, bool readable, void *data)
+static GByteArray *wrap(const HgHost *host, HgEnvelope envelope, HgSlice call)
+{
+    GByteArray *out = g_byte_array_new();
+
+    if (envelope == HG_ENVELOPE_FRAMED || envelope == HG_ENVELOPE_SASL) {
+        uint32_t size = GUINT32_TO_BE((uint32_t)call.len);
+        g_byte_array_append(out, (const guint8 *)&size, sizeof size);
+    } else if (envelope == HG_ENVELOPE_HTTP) {
+        g_autofree char *server = hg_endpoint_text(hg_host_endpoint(host));
+        g_autofree char *user = hg_printable(g_get_user_name());
+        g_autofree char *head =
+            g_strdup_printf("POST /metastore HTTP/1.1\r\nHost: %s\r\nx-actor-username: %s\r\n"
+                            "Content-Type: application/x-thrift\r\nContent-Length: %zu\r\n\r\n",
+                            server, user, call.len);
+        g_byte_array_append(out, (const guint8 *)head, (guint)strlen(head));
+    }
+    return g_byte_array_append(out, (const guint8 *)call.data, (guint)call.len);
+}
+
+static void start(HgClient *client, Goal goal, GByteArray *unsent)
+{
+    g_assert(client->goal == GOAL_NONE && !client->error);
+    hg_message_clear(&client->call);
+    hg_message_clear(&client->reply);
+    client->goal = goal;
+    client->unsent = unsent;
+    hg_timer_set_after(&client->timer, 0);
+}
+
+static void try_dialect(HgClient *client, int index)
+{
+    g_auto(HgWriter) call =
+        hg_writer_new_message(dialects[index].protocol, HG_MESSAGE_CALL, HG_LITERAL("hms_guard_probe"), 0);
+
+    hg_write_struct(&call);
+    hg_write_end(&call);
+    client->untried &= ~(1U << index);
+    start(client, GOAL_DIALECT, wrap(client->host, dialects[index].envelope, hg_slice_of_array(call.out)));
+}
+
+static void on_ready(HgConnection *connection, bool readable G_GNUC_UNUSED, void *data)
 {
     HgClient *client = data;
+    Goal goal = client->goal;
     g_autoptr(GError) error = NULL;
 
-    if (client->goal == GOAL_NONE)
+    if (goal == GOAL_NONE)
         return;
-    bool over = client->wire ? client->goal == GOAL_CONNECTION : connect_to_host(client, &error);
-    if (!over && !(client->wire && converse(client, readable, &error)))
+    bool over = client->wire ? goal == GOAL_CONNECTION : connect_to_host(client, &error);
+    if (!over && !(client->wire && converse(client, &error)))
         return;
 
-    if (error || client->goal == GOAL_DIALECT)
+    if (error || goal == GOAL_CLOSE || goal == GOAL_DIALECT)
         disconnect(client);
     hg_connection_want_input(connection, false);
     hg_timer_set(&client->timer, HG_NEVER);
     client->goal = GOAL_NONE;
-    if (client->done)
+    if (goal == GOAL_DIALECT && client->untried && error && error->code == HG_CLIENT_ERROR_CLOSED)
+        try_dialect(client, g_bit_nth_lsf(client->untried, -1));
+    else if (client->done)
         client->done(error, client->data);
     else
         client->error = g_steal_pointer(&error);
-}
-
-static void on_timer(void *data)
-{
-    HgClient *client = data;
-
-    on_ready(&client->connection, false, client);
 }
 
 HgClient *hg_client_new(struct event_base *base, HgHost *host, const HgDialOptions *options,
@@ -254,7 +352,7 @@ HgClient *hg_client_new(struct event_base *base, HgHost *host, const HgDialOptio
     client->budget = (HgBudget){
         .max_message = limits.max_reply, .max_held = 2 * limits.max_reply, .max_depth = HG_DEPTH_MAX};
     hg_connection_init(&client->connection, on_ready, client);
-    hg_timer_init(&client->timer, base, on_timer, client);
+    hg_timer_init(&client->timer, base, hg_connection_wake, &client->connection);
     return client;
 }
 
@@ -289,36 +387,6 @@ bool hg_client_wait(HgClient *client, GError **error)
     return false;
 }
 
-static GByteArray *wrap(const HgHost *host, HgEnvelope envelope, HgSlice call)
-{
-    GByteArray *out = g_byte_array_new();
-
-    if (envelope == HG_ENVELOPE_FRAMED || envelope == HG_ENVELOPE_SASL) {
-        uint32_t size = GUINT32_TO_BE((uint32_t)call.len);
-        g_byte_array_append(out, (const guint8 *)&size, sizeof size);
-    } else if (envelope == HG_ENVELOPE_HTTP) {
-        g_autofree char *server =
-            hg_endpoint_text(&(HgEndpoint){(char *)hg_host_name(host), hg_host_port(host)});
-        g_autofree char *user = hg_printable(g_get_user_name());
-        g_autofree char *head =
-            g_strdup_printf("POST /metastore HTTP/1.1\r\nHost: %s\r\nx-actor-username: %s\r\n"
-                            "Content-Type: application/x-thrift\r\nContent-Length: %zu\r\n\r\n",
-                            server, user, call.len);
-        g_byte_array_append(out, (const guint8 *)head, (guint)strlen(head));
-    }
-    return g_byte_array_append(out, (const guint8 *)call.data, (guint)call.len);
-}
-
-static void start(HgClient *client, Goal goal, GByteArray *unsent)
-{
-    g_assert(client->goal == GOAL_NONE && !client->error);
-    hg_message_clear(&client->call);
-    hg_message_clear(&client->reply);
-    client->goal = goal;
-    client->unsent = unsent;
-    hg_timer_set_after(&client->timer, 0);
-}
-
 void hg_client_connect(HgClient *client)
 {
     start(client, GOAL_CONNECTION, NULL);
@@ -331,9 +399,21 @@ void hg_client_call(HgClient *client, HgEnvelope envelope, HgSlice call)
     start(client, GOAL_REPLY, wrap(client->host, envelope, call));
 }
 
-void hg_client_greet(HgClient *client, HgEnvelope envelope, HgSlice call)
+void hg_client_knock(HgClient *client)
 {
-    start(client, GOAL_DIALECT, wrap(client->host, envelope, call));
+    start(client, GOAL_CLOSE, NULL);
+}
+
+void hg_client_probe(HgClient *client, HgDialect likely)
+{
+    int first = G_N_ELEMENTS(dialects) - 1;
+
+    while (first > 0 &&
+           (dialects[first].envelope != likely.envelope || dialects[first].protocol != likely.protocol))
+        first--;
+    client->untried = (1U << G_N_ELEMENTS(dialects)) - 1;
+    client->dialect = (HgDialect){0};
+    try_dialect(client, first);
 }
 
 const HgMessage *hg_client_reply(const HgClient *client)

@@ -1,4 +1,4 @@
-/* The guard's own client of a metastore, for calls that are already encoded. It does one thing at a time.
+/* The guard's own client of a metastore, for checks and for encoded calls. It does one thing at a time.
  *
  * It connects when it is first used. An error closes the connection, so that a late reply is never taken for
  * the next call's, and the next use connects anew. */
@@ -24,7 +24,7 @@ typedef enum {
 typedef struct HgClient HgClient;
 
 typedef struct {
-    int64_t timeout;       /* for each call and its whole reply */
+    int64_t timeout;       /* for each answer, which for a call is its whole reply */
     size_t max_reply;      /* that is kept */
     bool skip_big_replies; /* a bigger one is no error, and comes without its bytes */
 } HgClientLimits;
@@ -55,8 +55,15 @@ const HgMessage *hg_client_reply(const HgClient *client);
 /* What the last login agreed, if there was one. */
 HgProtection hg_client_protection(const HgClient *client);
 
-/* Sends `call` likewise, reads just enough to tell what the server speaks, and closes. */
-void hg_client_greet(HgClient *client, HgEnvelope envelope, HgSlice call);
+/* Finds out whether the server serves new connections, without sending it a byte. One that does leaves a
+ * connection open while its client is silent, and closes it when the client has. One whose workers are all
+ * busy closes it unasked, or never. */
+void hg_client_knock(HgClient *client);
 
-/* What the server answered the last greeting in. */
+/* Finds out what the server speaks. Nothing is negotiated, so it tries each transport in turn, with a call to
+ * the method hms_guard_probe, which no server has. `likely` goes first, which spares the server's log the
+ * errors of wrong tries; it may be zeroed. HG_CLIENT_ERROR_CLOSED means that it hung up on all of them. */
+void hg_client_probe(HgClient *client, HgDialect likely);
+
+/* What the last probe found. After an error, its envelope is HG_ENVELOPE_UNKNOWN. */
 HgDialect hg_client_dialect(const HgClient *client);

@@ -21,13 +21,6 @@ struct HgDial {
     char *problem;
 };
 
-static void on_timer(void *data)
-{
-    HgConnection *connection = data;
-
-    connection->ready(connection, false, connection->data);
-}
-
 HgDial *hg_dial_new(struct event_base *base, HgConnection *connection, HgHost *host,
                     const HgDialOptions *options)
 {
@@ -36,7 +29,7 @@ HgDial *hg_dial_new(struct event_base *base, HgConnection *connection, HgHost *h
     g_assert(connection->fd < 0);
     *dial = (HgDial){.connection = connection, .host = hg_host_ref(host), .options = options};
     dial->deadline = g_get_monotonic_time() + options->timeout;
-    hg_timer_init(&dial->timer, base, on_timer, connection);
+    hg_timer_init(&dial->timer, base, hg_connection_wake, connection);
     return dial;
 }
 
@@ -104,14 +97,6 @@ static bool is_in(const HgAddress *address, const char *text)
     return hg_network_parse(text, &network) && hg_network_contains(&network, address);
 }
 
-/* A connection to one of this host's addresses comes from that same address, or stays within loopback. */
-static bool is_on_this_host(int fd, const HgAddress *peer)
-{
-    HgAddress own = hg_socket_address(fd);
-
-    return has_ip(&own, peer) || is_in(&own, "127.0.0.0/8");
-}
-
 /* The configuration cannot show this, since any name may lead here. Each such connection would open another,
  * and a write that passed through twice would wait for its own write lock. */
 static bool has_reached_itself(const HgDial *dial, const struct sockaddr *address)
@@ -124,7 +109,10 @@ static bool has_reached_itself(const HgDial *dial, const struct sockaddr *addres
         if (bound->port != peer.port)
             continue;
         bool on_all = is_in(bound, hg_address_is_ipv4(&peer) ? "0.0.0.0" : "::");
-        if (has_ip(bound, &peer) || (on_all && is_on_this_host(dial->connection->fd, &peer)))
+        /* A connection to one of this host's addresses comes from that same address, or stays within
+         * loopback. */
+        HgAddress source = hg_socket_address(dial->connection->fd);
+        if (has_ip(bound, &peer) || (on_all && (has_ip(&source, &peer) || is_in(&source, "127.0.0.0/8"))))
             return true;
     }
     return false;
@@ -167,7 +155,7 @@ static HgDialResult try_address(HgDial *dial, const struct sockaddr *address)
         dial->reached_itself = true;
         return fail(dial, NULL);
     }
-    SSL *ssl = dial->options->tls ? hg_tls_connect(dial->options->tls, hg_host_name(dial->host)) : NULL;
+    SSL *ssl = hg_tls_connect(dial->options->tls, hg_host_endpoint(dial->host)->host);
     if (!ssl)
         return HG_DIAL_CONNECTED;
     hg_connection_start_tls(connection, ssl);
@@ -176,14 +164,14 @@ static HgDialResult try_address(HgDial *dial, const struct sockaddr *address)
 
 HgDialResult hg_dial_continue(HgDial *dial)
 {
-    if (!dial->addresses) {
-        HgLookup lookup = hg_host_lookup(dial->host);
-        if (!lookup.addresses && lookup.pending)
-            return wait_or_fail(dial, g_get_monotonic_time() + LOOKUP_POLL, "its name was not resolved", "");
-        if (!lookup.addresses)
-            return fail(dial, g_strconcat("cannot resolve its name: ", lookup.problem, NULL));
-        dial->addresses = lookup.addresses;
-    }
+    const char *problem = NULL;
+
+    if (!dial->addresses)
+        dial->addresses = hg_host_addresses(dial->host, &problem);
+    if (!dial->addresses && problem)
+        return fail(dial, g_strconcat("cannot resolve its name: ", problem, NULL));
+    if (!dial->addresses)
+        return wait_or_fail(dial, g_get_monotonic_time() + LOOKUP_POLL, "its name was not resolved", "");
     for (;;) {
         const void *address = &g_array_index(dial->addresses, struct sockaddr_storage, dial->index);
         HgDialResult result = try_address(dial, address);

@@ -5,10 +5,13 @@
 #include <netdb.h>
 
 struct HgHost {
-    char *name;
-    uint16_t port;
+    HgEndpoint endpoint;
     bool numeric;
-    HgLookup lookup; /* under the lock, since the thread that looks it up writes it */
+
+    /* Under the lock, since the thread that looks the name up writes them. */
+    GArray *addresses;
+    const char *problem;
+    bool pending;
 };
 
 G_LOCK_DEFINE_STATIC(lookups);
@@ -17,10 +20,9 @@ HgHost *hg_host_new(const char *name, uint16_t port)
 {
     HgHost *host = g_atomic_rc_box_new0(HgHost);
 
-    host->name = g_strdup(name);
-    host->port = port;
-    host->lookup.addresses = hg_socket_resolve(name, port, AI_NUMERICHOST, &host->lookup.problem);
-    host->numeric = host->lookup.addresses != NULL;
+    host->endpoint = (HgEndpoint){g_strdup(name), port};
+    host->addresses = hg_socket_resolve(&host->endpoint, AI_NUMERICHOST, &host->problem);
+    host->numeric = host->addresses != NULL;
     hg_host_resolve(host);
     return host;
 }
@@ -34,8 +36,8 @@ static void clear_host(gpointer data)
 {
     HgHost *host = data;
 
-    g_free(host->name);
-    g_clear_pointer(&host->lookup.addresses, g_array_unref);
+    g_free(host->endpoint.host);
+    g_clear_pointer(&host->addresses, g_array_unref);
 }
 
 void hg_host_unref(HgHost *host)
@@ -43,27 +45,24 @@ void hg_host_unref(HgHost *host)
     g_atomic_rc_box_release_full(host, clear_host);
 }
 
-const char *hg_host_name(const HgHost *host)
+const HgEndpoint *hg_host_endpoint(const HgHost *host)
 {
-    return host->name;
-}
-
-uint16_t hg_host_port(const HgHost *host)
-{
-    return host->port;
+    return &host->endpoint;
 }
 
 static gpointer look_up(gpointer data)
 {
     g_autoptr(HgHost) host = data;
-    HgLookup result = {0};
+    const char *problem = NULL;
+    GArray *found = hg_socket_resolve(&host->endpoint, 0, &problem);
 
-    result.addresses = hg_socket_resolve(host->name, host->port, 0, &result.problem);
     G_LOCK(lookups);
-    if (!result.addresses)
-        result.addresses = g_steal_pointer(&host->lookup.addresses);
-    g_clear_pointer(&host->lookup.addresses, g_array_unref);
-    host->lookup = result;
+    if (found) {
+        g_clear_pointer(&host->addresses, g_array_unref);
+        host->addresses = found;
+    }
+    host->problem = problem;
+    host->pending = false;
     G_UNLOCK(lookups);
     return NULL;
 }
@@ -72,25 +71,21 @@ static gpointer look_up(gpointer data)
 void hg_host_resolve(HgHost *host)
 {
     G_LOCK(lookups);
-    if (!host->numeric && !host->lookup.pending) {
-        GThread *thread = g_thread_try_new("resolver", look_up, hg_host_ref(host), NULL);
-        host->lookup.pending = thread != NULL;
-        if (thread) {
-            g_thread_unref(thread);
-        } else {
-            host->lookup.problem = "no thread can be started";
+    if (!host->numeric && !host->pending) {
+        g_autoptr(GThread) thread = g_thread_try_new("resolver", look_up, hg_host_ref(host), NULL);
+        host->pending = thread != NULL;
+        host->problem = thread ? NULL : "no thread can be started";
+        if (!thread)
             hg_host_unref(host);
-        }
     }
     G_UNLOCK(lookups);
 }
 
-HgLookup hg_host_lookup(HgHost *host)
+GArray *hg_host_addresses(HgHost *host, const char **problem)
 {
     G_LOCK(lookups);
-    HgLookup lookup = host->lookup;
-    if (lookup.addresses)
-        g_array_ref(lookup.addresses);
+    GArray *addresses = host->addresses ? g_array_ref(host->addresses) : NULL;
+    *problem = host->problem;
     G_UNLOCK(lookups);
-    return lookup;
+    return addresses;
 }

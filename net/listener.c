@@ -1,7 +1,6 @@
 #include "net/listener.h"
 
 #include "base/log.h"
-#include "net/socket.h"
 #include "net/timer.h"
 
 #include <errno.h>
@@ -114,7 +113,7 @@ HgListener *hg_listener_bind(HgLoop *loop, const HgEndpoint *endpoint, const cha
 {
     HgListener *listener = new_listener(loop);
     const char *problem = NULL;
-    g_autoptr(GArray) found = hg_socket_resolve(endpoint->host, endpoint->port, 0, &problem);
+    g_autoptr(GArray) found = hg_socket_resolve(endpoint, 0, &problem);
     int cause = 0;
 
     for (guint i = 0; found && i < found->len && cause != EADDRINUSE; i++) {

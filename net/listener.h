@@ -1,9 +1,8 @@
 /* The listening sockets of one port. Accepting pauses while the process has no descriptor to spare. */
 #pragma once
 
-#include "base/address.h"
-#include "base/endpoint.h"
 #include "net/loop.h"
+#include "net/socket.h"
 
 #include <event2/http.h>
 

@@ -3,12 +3,10 @@ net_sources += files(
   'connection.c',
   'dial.c',
   'host.c',
-  'knock.c',
   'job.c',
   'listener.c',
   'loop.c',
   'outbox.c',
-  'probe.c',
   'socket.c',
   'timer.c',
 )

@@ -10,12 +10,12 @@ enum {
     KEEPALIVE_IDLE_MAX = 32767, /* the kernel's */
 };
 
-GArray *hg_socket_resolve(const char *name, uint16_t port, int flags, const char **problem)
+GArray *hg_socket_resolve(const HgEndpoint *endpoint, int flags, const char **problem)
 {
-    g_autofree char *service = g_strdup_printf("%u", port);
+    g_autofree char *service = g_strdup_printf("%u", endpoint->port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = flags};
     struct addrinfo *found = NULL;
-    int result = getaddrinfo(name, service, &hints, &found);
+    int result = getaddrinfo(endpoint->host, service, &hints, &found);
 
     if (result != 0) {
         *problem = gai_strerror(result);

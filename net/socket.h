@@ -2,10 +2,11 @@
 #pragma once
 
 #include "base/address.h"
+#include "base/endpoint.h"
 
-/* The addresses of `name`, each once, as struct sockaddr_storage; or NULL, with `problem` set. `flags` are
- * getaddrinfo's. It can block. */
-GArray *hg_socket_resolve(const char *name, uint16_t port, int flags, const char **problem);
+/* The addresses of `endpoint`, each once, as struct sockaddr_storage; or NULL, with `problem` set. `flags`
+ * are getaddrinfo's. It can block. */
+GArray *hg_socket_resolve(const HgEndpoint *endpoint, int flags, const char **problem);
 
 /* The address that a socket is bound to. */
 HgAddress hg_socket_address(int fd);

@@ -30,8 +30,8 @@ static void clear_upstream(gpointer data)
 
     g_assert(upstream->connections == 0);
     g_clear_pointer(&upstream->check, hg_client_free);
-    g_clear_pointer(&upstream->probe, hg_probe_free);
-    g_clear_pointer(&upstream->knock, hg_knock_free);
+    g_clear_pointer(&upstream->probe, hg_client_free);
+    g_clear_pointer(&upstream->knock, hg_client_free);
     hg_host_unref(upstream->host);
     g_free(upstream->text);
 }
@@ -141,7 +141,7 @@ void hg_upstream_note_answer(HgUpstream *upstream, HgSlice start)
     /* This decides the next check, and a session may not be able to read such a connection. */
     if (!takes_calls_from_anyone(sniff.dialect))
         upstream->dialect = sniff.dialect;
-    g_clear_pointer(&upstream->knock, hg_knock_free);
+    g_clear_pointer(&upstream->knock, hg_client_free);
     upstream->strikes = 0;
     set_up(upstream);
 }
@@ -153,6 +153,14 @@ void hg_upstream_doubt(HgUpstream *upstream)
     upstream->doubted = true;
     check_at(upstream, MAX(g_get_monotonic_time(), upstream->next_doubt));
     upstream->next_doubt = upstream->next_check + back_off(upstream);
+}
+
+static HgClient *new_checker(HgUpstream *upstream, HgClientDone done)
+{
+    const HgPool *pool = upstream->pool;
+    HgClientLimits limits = {.timeout = pool->options.timeout};
+
+    return hg_client_new(pool->base, upstream->host, &pool->options, limits, done, upstream);
 }
 
 /* Returns whether the check has failed, and then notes that. */
@@ -178,39 +186,35 @@ static void on_dialled(const GError *error, void *data)
 
 void hg_upstream_check(HgUpstream *upstream, void (*reached)(void *data), void *data)
 {
-    const HgPool *pool = upstream->pool;
-
     if (upstream->check)
         return;
     upstream->reached = reached;
     upstream->reached_data = data;
-    upstream->check =
-        hg_client_new(pool->base, upstream->host, &pool->options, (HgClientLimits){0}, on_dialled, upstream);
+    upstream->check = new_checker(upstream, on_dialled);
     hg_client_connect(upstream->check);
 }
 
-static void on_probed(HgDialect dialect, const GError *error, void *data)
+static void on_probed(const GError *error, void *data)
 {
     HgUpstream *upstream = data;
 
-    upstream->dialect = dialect;
+    upstream->dialect = hg_client_dialect(upstream->probe);
     upstream->dialect_time = g_get_monotonic_time();
     if (!note_failure(upstream, error)) {
         upstream->strikes = 0;
         set_up(upstream);
     }
-    g_clear_pointer(&upstream->probe, hg_probe_free);
+    g_clear_pointer(&upstream->probe, hg_client_free);
 }
 
 void hg_upstream_probe(HgUpstream *upstream)
 {
-    const HgPool *pool = upstream->pool;
-
-    g_clear_pointer(&upstream->knock, hg_knock_free);
+    g_clear_pointer(&upstream->knock, hg_client_free);
     upstream->next_check = HG_NEVER;
-    if (!upstream->probe)
-        upstream->probe = hg_probe_start(pool->base, upstream->host, &pool->options, upstream->dialect,
-                                         on_probed, upstream);
+    if (upstream->probe)
+        return;
+    upstream->probe = new_checker(upstream, on_probed);
+    hg_client_probe(upstream->probe, upstream->dialect);
 }
 
 /* A knock shows less than an answer. So it keeps the strikes, and outweighs no trouble that came meanwhile.
@@ -221,22 +225,22 @@ static void on_knocked(const GError *error, void *data)
 
     if (!note_failure(upstream, error) && upstream->next_check == HG_NEVER)
         set_up(upstream);
-    g_clear_pointer(&upstream->knock, hg_knock_free);
+    g_clear_pointer(&upstream->knock, hg_client_free);
 }
 
 /* The first check is a knock. By the next a client has usually shown the dialect, which spares the server's
  * log the wrong tries of a probe. */
 static void start_check(HgUpstream *upstream)
 {
-    const HgPool *pool = upstream->pool;
-
-    if (pool->may_call && upstream->next_check && takes_calls_from_anyone(upstream->dialect)) {
+    if (upstream->pool->may_call && upstream->next_check && takes_calls_from_anyone(upstream->dialect)) {
         hg_upstream_probe(upstream);
         return;
     }
     upstream->next_check = HG_NEVER;
-    if (!upstream->knock)
-        upstream->knock = hg_knock_start(pool->base, upstream->host, &pool->options, on_knocked, upstream);
+    if (upstream->knock)
+        return;
+    upstream->knock = new_checker(upstream, on_knocked);
+    hg_client_knock(upstream->knock);
 }
 
 static void start_due_checks(void *data)

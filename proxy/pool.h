@@ -5,8 +5,7 @@
  * others. */
 #pragma once
 
-#include "net/knock.h"
-#include "net/probe.h"
+#include "net/client.h"
 #include "proxy/config.h"
 
 typedef struct HgPool HgPool;
@@ -28,8 +27,8 @@ typedef struct {
     int64_t next_check; /* 0 before the first, and HG_NEVER during one */
     int64_t next_doubt; /* a doubt brings no check before this */
 
-    HgProbe *probe; /* these three while they are under way */
-    HgKnock *knock;
+    HgClient *probe; /* these three while they are under way */
+    HgClient *knock;
     HgClient *check;
     void (*reached)(void *data);
     void *reached_data;

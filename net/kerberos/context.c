@@ -44,11 +44,11 @@ static bool fail(GError **error, HgKerberosError code, HgSlice text)
     return false;
 }
 
-/* Whether a call gave the `expected` status. It takes `minor` by address, since the call in the same list of
- * arguments sets it. A mere remark, such as that a token is a duplicate, is a failure too. */
-static bool gives(OM_uint32 expected, OM_uint32 major, const OM_uint32 *minor, GError **error)
+/* Whether a call is complete. It takes `minor` by address, since the call in the same list of arguments sets
+ * it. A mere remark, such as that a token is a duplicate, is a failure too. */
+static bool succeeds(OM_uint32 major, const OM_uint32 *minor, GError **error)
 {
-    if (major == expected)
+    if (major == GSS_S_COMPLETE)
         return true;
 
     OM_uint32 kind = GSS_ROUTINE_ERROR(major);
@@ -93,11 +93,10 @@ static gss_cred_id_t open_keytab(const char *keytab, const char *replay_cache, G
     /* The library says of any file that it cannot open that it is missing or empty. */
     if (access(keytab, R_OK) != 0)
         fail(error, HG_KERBEROS_ERROR_FAILED, hg_slice_of(g_strerror(errno)));
-    else if (gives(GSS_S_COMPLETE,
-                   gss_acquire_cred_from(&minor, GSS_C_NO_NAME, GSS_C_INDEFINITE, gss_mech_set_krb5,
-                                         GSS_C_ACCEPT, &(gss_key_value_set_desc){G_N_ELEMENTS(store), store},
-                                         &keys, NULL, NULL),
-                   &minor, error))
+    else if (succeeds(gss_acquire_cred_from(
+                          &minor, GSS_C_NO_NAME, GSS_C_INDEFINITE, gss_mech_set_krb5, GSS_C_ACCEPT,
+                          &(gss_key_value_set_desc){G_N_ELEMENTS(store), store}, &keys, NULL, NULL),
+                      &minor, error))
         return keys;
 
     g_autofree char *shown = hg_printable(keytab);
@@ -113,90 +112,79 @@ bool hg_kerberos_check_keytab(const char *keytab, GError **error)
 }
 
 /* A ticket-granting ticket that the client forwards is not even unpacked. */
-static HgKerberos *accept_token(const char *keytab, const char *replay_cache, HgSlice token, GError **error)
+static bool accept_token(HgTicket *ticket, const char *replay_cache)
 {
-    g_auto(gss_cred_id_t) keys = open_keytab(keytab, replay_cache, error);
+    GError **error = &ticket->error;
+    g_auto(gss_cred_id_t) keys = open_keytab(ticket->keytab, replay_cache, error);
     if (!keys)
-        return NULL;
+        return false;
 
-    g_autoptr(HgKerberos) kerberos = g_new0(HgKerberos, 1);
-    gss_buffer_desc input = buffer_of(token);
+    HgKerberos *kerberos = ticket->as_server = g_new0(HgKerberos, 1);
+    gss_buffer_desc input = buffer_of(hg_slice_of_bytes(ticket->token));
     gss_buffer_desc text = GSS_C_EMPTY_BUFFER;
     gss_name_t client = GSS_C_NO_NAME;
     OM_uint32 minor = 0;
 
-    if (gives(GSS_S_COMPLETE,
-              gss_accept_sec_context(&minor, &kerberos->id, keys, &input, GSS_C_NO_CHANNEL_BINDINGS, &client,
-                                     NULL, &kerberos->greeting, NULL, NULL, NULL),
-              &minor, error) &&
-        gives(GSS_S_COMPLETE, gss_display_name(&minor, client, &text, NULL), &minor, error))
+    if (succeeds(gss_accept_sec_context(&minor, &kerberos->id, keys, &input, GSS_C_NO_CHANNEL_BINDINGS,
+                                        &client, NULL, &kerberos->greeting, NULL, NULL, NULL),
+                 &minor, error) &&
+        succeeds(gss_display_name(&minor, client, &text, NULL), &minor, error))
         kerberos->client = g_bytes_new(text.value, text.length);
-    else
-        g_prefix_error(error, "the client's ticket is not accepted with kerberos-keytab: ");
+    g_prefix_error(error, "the client's ticket is not accepted with kerberos-keytab: ");
     gss_release_buffer(&minor, &text);
     gss_release_name(&minor, &client);
-    return kerberos->client ? g_steal_pointer(&kerberos) : NULL;
+    return !*error;
 }
 
-GBytes *hg_kerberos_name(const char *keytab, HgSlice token, GError **error)
+static void name_client(void *ticket)
 {
-    g_autoptr(HgKerberos) kerberos = accept_token(keytab, "none:", token, error);
-
-    return kerberos ? g_bytes_ref(kerberos->client) : NULL;
-}
-
-HgKerberos *hg_kerberos_accept(const char *keytab, HgSlice token, GError **error)
-{
-    return accept_token(keytab, "dfl:", token, error);
+    accept_token(ticket, "none:");
 }
 
 /* A client's part. */
 
-static HgKerberos *initiate(gss_cred_id_t tickets, const char *server, gss_const_OID form, GError **error)
+/* One step of the login, which leaves its token as the greeting. */
+static bool initiate(HgKerberos *kerberos, gss_cred_id_t tickets, gss_buffer_t input, GError **error)
 {
-    g_autoptr(HgKerberos) kerberos = g_new0(HgKerberos, 1);
+    OM_uint32 minor = 0;
+
+    gss_release_buffer(&minor, &kerberos->greeting);
+    OM_uint32 major =
+        gss_init_sec_context(&minor, tickets, &kerberos->id, kerberos->server, gss_mech_krb5, CLIENT_FLAGS, 0,
+                             GSS_C_NO_CHANNEL_BINDINGS, input, NULL, &kerberos->greeting, NULL, NULL);
+    return (!input && major == GSS_S_CONTINUE_NEEDED) || succeeds(major, &minor, error);
+}
+
+static void become_client(HgTicket *ticket, gss_cred_id_t tickets, const char *server, gss_const_OID form)
+{
+    HgKerberos *kerberos = ticket->as_client = g_new0(HgKerberos, 1);
     gss_buffer_desc text = buffer_of(hg_slice_of(server));
     OM_uint32 minor = 0;
 
-    if (gives(GSS_S_COMPLETE, gss_import_name(&minor, &text, (gss_OID)form, &kerberos->server), &minor,
-              error) &&
-        gives(GSS_S_CONTINUE_NEEDED,
-              gss_init_sec_context(&minor, tickets, &kerberos->id, kerberos->server, gss_mech_krb5,
-                                   CLIENT_FLAGS, 0, GSS_C_NO_CHANNEL_BINDINGS, GSS_C_NO_BUFFER, NULL,
-                                   &kerberos->greeting, NULL, NULL),
-              &minor, error))
-        return g_steal_pointer(&kerberos);
-    return NULL;
+    if (succeeds(gss_import_name(&minor, &text, (gss_OID)form, &kerberos->server), &minor, &ticket->error))
+        initiate(kerberos, tickets, GSS_C_NO_BUFFER, &ticket->error);
 }
 
 bool hg_kerberos_confirm(HgKerberos *kerberos, HgSlice greeting, GError **error)
 {
     gss_buffer_desc input = buffer_of(greeting);
-    OM_uint32 minor = 0;
 
-    gss_release_buffer(&minor, &kerberos->greeting);
-    return gives(GSS_S_COMPLETE,
-                 gss_init_sec_context(&minor, GSS_C_NO_CREDENTIAL, &kerberos->id, kerberos->server,
-                                      gss_mech_krb5, CLIENT_FLAGS, 0, GSS_C_NO_CHANNEL_BINDINGS, &input, NULL,
-                                      &kerberos->greeting, NULL, NULL),
-                 &minor, error);
+    return initiate(kerberos, GSS_C_NO_CREDENTIAL, &input, error);
 }
 
-HgKerberos *hg_kerberos_initiate(const char *principal, const char *host, GError **error)
+static void fetch_ticket(void *data)
 {
-    g_autofree char *lower_host = g_ascii_strdown(host, -1);
-    g_autoptr(GString) server = g_string_new(principal ? principal : "hive@_HOST");
+    HgTicket *ticket = data;
+    g_autoptr(GString) server = g_string_new(ticket->principal ? ticket->principal : "hive@_HOST");
+    gss_const_OID form = ticket->principal ? GSS_KRB5_NT_PRINCIPAL_NAME : GSS_C_NT_HOSTBASED_SERVICE;
     g_auto(gss_cred_id_t) tickets = GSS_C_NO_CREDENTIAL;
     OM_uint32 minor = 0;
 
-    g_string_replace(server, "_HOST", lower_host, 1);
-    if (!gives(GSS_S_COMPLETE,
-               gss_acquire_cred(&minor, GSS_C_NO_NAME, GSS_C_INDEFINITE, gss_mech_set_krb5, GSS_C_INITIATE,
-                                &tickets, NULL, NULL),
-               &minor, error))
-        return NULL;
-    return initiate(tickets, server->str, principal ? GSS_KRB5_NT_PRINCIPAL_NAME : GSS_C_NT_HOSTBASED_SERVICE,
-                    error);
+    g_string_replace(server, "_HOST", ticket->host, 1);
+    if (succeeds(gss_acquire_cred(&minor, GSS_C_NO_NAME, GSS_C_INDEFINITE, gss_mech_set_krb5, GSS_C_INITIATE,
+                                  &tickets, NULL, NULL),
+                 &minor, &ticket->error))
+        become_client(ticket, tickets, server->str, form);
 }
 
 /* A ticket cache in memory that holds nothing but one client's ticket for the metastore. GSSAPI can make such
@@ -271,30 +259,52 @@ static krb5_error_code store_ticket(Loan *loan, HgSlice encoded)
     return code ? code : krb5_unparse_name(loan->library, entry.server, &loan->server);
 }
 
-HgKerberos *hg_kerberos_borrow(const char *keytab, HgSlice token, const HgKerberos *accepted, GError **error)
+static void accept_and_borrow(void *data)
 {
+    HgTicket *ticket = data;
+    if (!accept_token(ticket, "dfl:"))
+        return;
+
     g_auto(Loan) loan = {0};
     g_auto(gss_cred_id_t) tickets = GSS_C_NO_CREDENTIAL;
-    HgKerberosRequest request = hg_identity_kerberos_request(token);
-    krb5_error_code code = request.ticket.data ? open_ticket(&loan, keytab, request.bytes) : ASN1_BAD_FORMAT;
+    HgKerberosRequest request = hg_identity_kerberos_request(hg_slice_of_bytes(ticket->token));
+    krb5_error_code code =
+        request.ticket.data ? open_ticket(&loan, ticket->keytab, request.bytes) : ASN1_BAD_FORMAT;
     OM_uint32 minor = 0;
 
     if (!code)
         code = store_ticket(&loan, request.ticket);
-    if (!code && !hg_slice_equal(hg_slice_of(loan.client), hg_slice_of_bytes(accepted->client)))
+    if (!code && !hg_slice_equal(hg_slice_of(loan.client), hg_slice_of_bytes(ticket->as_server->client)))
         code = KRB5KRB_AP_ERR_BADMATCH;
     if (code) {
         const char *text = krb5_get_error_message(loan.library, code);
-        fail(error, HG_KERBEROS_ERROR_FAILED, hg_slice_of(text));
+        fail(&ticket->error, HG_KERBEROS_ERROR_FAILED, hg_slice_of(text));
         krb5_free_error_message(loan.library, text);
-        return NULL;
+    } else if (succeeds(gss_krb5_import_cred(&minor, loan.cache, NULL, NULL, &tickets), &minor,
+                        &ticket->error)) {
+        become_client(ticket, tickets, loan.server, GSS_KRB5_NT_PRINCIPAL_NAME);
     }
-    if (!gives(GSS_S_COMPLETE, gss_krb5_import_cred(&minor, loan.cache, NULL, NULL, &tickets), &minor, error))
-        return NULL;
-    return initiate(tickets, loan.server, GSS_KRB5_NT_PRINCIPAL_NAME, error);
 }
 
 /* Either part. */
+
+static void free_ticket(void *data)
+{
+    HgTicket *ticket = data;
+
+    g_free(ticket->keytab);
+    g_bytes_unref(ticket->token);
+    g_free(ticket->principal);
+    g_free(ticket->host);
+    g_clear_pointer(&ticket->as_server, hg_kerberos_free);
+    g_clear_pointer(&ticket->as_client, hg_kerberos_free);
+    g_clear_error(&ticket->error);
+    g_free(ticket);
+}
+
+const HgJobKind hg_ticket_naming = {name_client, free_ticket, true};
+const HgJobKind hg_ticket_accepting = {accept_and_borrow, free_ticket, true};
+const HgJobKind hg_ticket_fetching = {fetch_ticket, free_ticket, true};
 
 HgSlice hg_kerberos_greeting(const HgKerberos *kerberos)
 {
@@ -312,9 +322,8 @@ bool hg_kerberos_wrap(HgKerberos *kerberos, bool encrypted, HgSlice content, GBy
     gss_buffer_desc token = GSS_C_EMPTY_BUFFER;
     OM_uint32 minor = 0;
 
-    if (!gives(GSS_S_COMPLETE,
-               gss_wrap(&minor, kerberos->id, encrypted, GSS_C_QOP_DEFAULT, &input, NULL, &token), &minor,
-               error))
+    if (!succeeds(gss_wrap(&minor, kerberos->id, encrypted, GSS_C_QOP_DEFAULT, &input, NULL, &token), &minor,
+                  error))
         return false;
     uint32_t length = GUINT32_TO_BE((uint32_t)token.length);
     g_byte_array_append(out, (const guint8 *)&length, sizeof length);
@@ -330,9 +339,8 @@ HgSlice hg_kerberos_unwrap(HgKerberos *kerberos, bool encrypted, void *token, si
     int was_encrypted = 0;
     OM_uint32 minor = 0;
 
-    if (!gives(GSS_S_COMPLETE,
-               gss_unwrap_iov(&minor, kerberos->id, &was_encrypted, NULL, parts, G_N_ELEMENTS(parts)), &minor,
-               error))
+    if (!succeeds(gss_unwrap_iov(&minor, kerberos->id, &was_encrypted, NULL, parts, G_N_ELEMENTS(parts)),
+                  &minor, error))
         return HG_NO_SLICE;
     if (was_encrypted || !encrypted)
         return slice_of(parts[1].buffer);

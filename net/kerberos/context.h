@@ -1,6 +1,7 @@
 /* One end of a Kerberos session, by MIT's library. One thread at a time may use it. */
 #pragma once
 
+#include "net/job.h"
 #include "thrift/transport/identity.h"
 
 #define HG_KERBEROS_ERROR (hg_kerberos_error_quark())
@@ -14,26 +15,33 @@ typedef enum {
 
 typedef struct HgKerberos HgKerberos;
 
-/* These five read files, so they may block. Only the last asks a KDC. */
-
 /* Whether the file `keytab` can be read, and has keys. */
 bool hg_kerberos_check_keytab(const char *keytab, GError **error);
 
-/* The principal who made a client's first token. It leaves no trace, so the token can still be used. */
-GBytes *hg_kerberos_name(const char *keytab, HgSlice token, GError **error);
+/* Taking a part in a session reads files, so it is a job on one of these, which owns what it points to. */
+typedef struct {
+    char *keytab; /* for a client's ticket, with that client's first token */
+    GBytes *token;
+    char *
+        principal; /* for the user's own: the server, in which _HOST stands for `host`; NULL for hive there */
+    char *host;
 
-/* Takes the server's part for a client's first token, once: the replay cache refuses a second time. */
-HgKerberos *hg_kerberos_accept(const char *keytab, HgSlice token, GError **error);
+    HgKerberos *as_server;
+    HgKerberos *as_client;
+    GError *error;
+} HgTicket;
 
-/* Takes that client's part towards the real server, with the ticket in the token that was `accepted`. */
-HgKerberos *hg_kerberos_borrow(const char *keytab, HgSlice token, const HgKerberos *accepted, GError **error);
+/* Gives `as_server`, only to name the client. It leaves no trace, so the token can still be used. */
+extern const HgJobKind hg_ticket_naming;
 
-/* Takes a client's part with the user's ticket cache. The server is `principal`, in which _HOST stands for
- * `host`, or for NULL the service hive on `host`. */
-HgKerberos *hg_kerberos_initiate(const char *principal, const char *host, GError **error);
+/* Gives `as_server`, once: the replay cache refuses a second time. It also gives `as_client`, the same
+ * client's part towards the real server, with the same ticket. */
+extern const HgJobKind hg_ticket_accepting;
+
+/* Gives `as_client` from the user's ticket cache. Only this one asks a KDC. */
+extern const HgJobKind hg_ticket_fetching;
 
 void hg_kerberos_free(HgKerberos *kerberos);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(HgKerberos, hg_kerberos_free)
 
 /* What to send to the peer first. It is empty for a client that does not ask the server to prove itself. */
 HgSlice hg_kerberos_greeting(const HgKerberos *kerberos);

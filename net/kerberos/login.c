@@ -1,83 +1,22 @@
 #include "net/kerberos/login.h"
 
 #include "base/text.h"
-#include "net/job.h"
 #include "thrift/transport/sasl_message.h"
 
 /* What the server sends next. */
-typedef enum {
+enum {
     DUE_NOTHING,
     DUE_GREETING,
     DUE_OFFER,
     DUE_COMPLETION,
-} Due;
-
-struct HgLogin {
-    HgConnection *connection;
-    HgJob *job; /* while it gets a ticket */
-    HgKerberos *kerberos;
-    Due due;
-    unsigned offer; /* 0 for any */
-    HgProtection protection;
-    GBytes *user;
-    uint32_t max_token; /* the server's */
 };
 
-typedef struct {
-    char *principal;
-    char *host;
-    HgKerberos *kerberos;
-    GError *error;
-} TicketRequest;
-
-static void get_ticket(void *data)
+void hg_login_clear(HgLogin *login)
 {
-    TicketRequest *request = data;
-
-    request->kerberos = hg_kerberos_initiate(request->principal, request->host, &request->error);
-}
-
-static void free_request(void *data)
-{
-    TicketRequest *request = data;
-
-    g_free(request->principal);
-    g_free(request->host);
-    g_clear_pointer(&request->kerberos, hg_kerberos_free);
-    g_clear_error(&request->error);
-    g_free(request);
-}
-
-HgLogin *hg_login_from_cache(HgConnection *connection, const char *principal, const char *host)
-{
-    static const HgJobKind kind = {get_ticket, free_request, true};
-    TicketRequest *request = g_new(TicketRequest, 1);
-    HgLogin *login = g_new(HgLogin, 1);
-
-    *request = (TicketRequest){.principal = g_strdup(principal), .host = g_strdup(host)};
-    *login = (HgLogin){.connection = connection};
-    login->job =
-        hg_job_start(event_get_base(connection->readable), &kind, request, hg_connection_wake, connection);
-    return login;
-}
-
-HgLogin *hg_login_for_client(HgConnection *connection, HgKerberos *kerberos, unsigned offer,
-                             const HgTerms *choice)
-{
-    HgLogin *login = g_new(HgLogin, 1);
-
-    *login = (HgLogin){.connection = connection, .kerberos = kerberos, .offer = offer};
-    login->protection = hg_protection_strongest(choice->protections);
-    login->user = choice->user ? g_bytes_ref(choice->user) : NULL;
-    return login;
-}
-
-void hg_login_free(HgLogin *login)
-{
-    g_clear_pointer(&login->job, hg_job_free);
     g_clear_pointer(&login->kerberos, hg_kerberos_free);
-    g_bytes_unref(login->user);
-    g_free(login);
+    g_bytes_unref(login->choice.user);
+    g_bytes_unref(login->offer.user);
+    *login = (HgLogin){0};
 }
 
 static bool fail(GError **error, const char *problem)
@@ -88,22 +27,19 @@ static bool fail(GError **error, const char *problem)
 
 static bool choose(HgLogin *login, HgSlice payload, GByteArray *out, GError **error)
 {
-    HgTerms offer;
+    HgTerms *choice = &login->choice;
 
-    if (!hg_kerberos_read_terms(login->kerberos, payload, &offer, error))
+    if (!hg_kerberos_read_terms(login->kerberos, payload, &login->offer, error))
         return false;
-    g_bytes_unref(offer.user);
-    if (!offer.protections)
+    unsigned offer = login->offer.protections;
+    if (!offer)
         return fail(error, "the server offers no protection that SASL defines");
-    /* A client's choice stands if the server still offers it, and offers nothing stronger that is new. */
-    if (!login->offer)
-        login->protection = hg_protection_strongest(offer.protections);
-    else if (!(offer.protections & login->protection) ||
-             hg_protection_strongest(offer.protections & ~login->offer) > login->protection)
+    if (!login->shown)
+        choice->protections = hg_protection_strongest(offer);
+    else if (!(offer & choice->protections) ||
+             hg_protection_strongest(offer & ~login->shown) > choice->protections)
         return fail(error, "the server's hadoop.rpc.protection has changed. Connect again");
-    login->offer = offer.protections;
-    login->max_token = offer.max_token;
-    return hg_kerberos_state_terms(login->kerberos, login->protection, login->user, out, error);
+    return hg_kerberos_state_terms(login->kerberos, choice->protections, choice->user, out, error);
 }
 
 /* Appends the answer to the server's message, if it has one. */
@@ -124,59 +60,27 @@ static bool answer(HgLogin *login, const HgSaslMessage *message, GByteArray *out
     return hg_kerberos_confirm(login->kerberos, message->payload, error);
 }
 
-static HgLoginResult converse(HgLogin *login, HgBudget *budget, GError **error)
+bool hg_login_continue(HgLogin *login, HgConnection *connection, HgBudget *budget, GError **error)
 {
-    HgConnection *connection = login->connection;
-    HgSaslMessage message;
-    HgSaslResult result;
+    g_autoptr(GByteArray) out = g_byte_array_new();
 
-    while ((result = hg_sasl_message_parse(connection->input, &message)) == HG_SASL_FOUND) {
-        g_autoptr(GByteArray) out = g_byte_array_new();
-        if (!answer(login, &message, out, error))
-            return HG_LOGIN_FAILED;
-        hg_connection_consume(connection, message.bytes.len);
-        hg_connection_send(connection, hg_slice_of_array(out));
-        if (login->due++ == DUE_COMPLETION) {
-            hg_connection_protect(connection, g_steal_pointer(&login->kerberos), login->protection,
-                                  login->max_token, budget);
-            return HG_LOGIN_DONE;
-        }
-    }
-    if (result == HG_SASL_PARTIAL)
-        return HG_LOGIN_AWAITS_SERVER;
-    fail(error, "the server does not answer in SASL");
-    return HG_LOGIN_FAILED;
-}
-
-HgLoginResult hg_login_continue(HgLogin *login, HgBudget *budget, GError **error)
-{
-    if (login->job) {
-        TicketRequest *request = hg_job_result(login->job);
-        if (!request)
-            return HG_LOGIN_AWAITS_KDC;
-        if (request->error) {
-            g_propagate_error(error, g_steal_pointer(&request->error));
-            return HG_LOGIN_FAILED;
-        }
-        login->kerberos = g_steal_pointer(&request->kerberos);
-        g_clear_pointer(&login->job, hg_job_free);
-    }
     if (login->due == DUE_NOTHING) {
-        g_autoptr(GByteArray) out = g_byte_array_new();
         hg_bytes_append(out, HG_SASL_GSSAPI);
         hg_sasl_message_append(out, HG_SASL_OK, hg_kerberos_greeting(login->kerberos));
-        hg_connection_send(login->connection, hg_slice_of_array(out));
         login->due = DUE_GREETING;
     }
-    return converse(login, budget, error);
-}
-
-HgProtection hg_login_protection(const HgLogin *login)
-{
-    return login->protection;
-}
-
-unsigned hg_login_offer(const HgLogin *login)
-{
-    return login->offer;
+    for (; login->due <= DUE_COMPLETION; login->due++) {
+        HgSaslMessage message;
+        hg_connection_send(connection, hg_slice_of_array(out));
+        g_byte_array_set_size(out, 0);
+        HgSaslResult result = hg_sasl_message_parse(connection->input, &message);
+        if (result == HG_SASL_FOREIGN)
+            return fail(error, "the server does not answer in SASL");
+        if (result == HG_SASL_PARTIAL || !answer(login, &message, out, error))
+            return false;
+        hg_connection_consume(connection, message.bytes.len);
+    }
+    hg_connection_protect(connection, g_steal_pointer(&login->kerberos), login->choice.protections,
+                          login->offer.max_token, budget);
+    return true;
 }

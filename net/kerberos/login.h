@@ -3,32 +3,20 @@
 
 #include "net/connection.h"
 
-typedef struct HgLogin HgLogin;
+/* It starts zeroed but for `kerberos`, and then takes the strongest protection on offer. A login for a client
+ * also starts with what that was `shown`, and its `choice`. It fails if the server no longer offers that, or
+ * now offers more protection, which the client might have chosen. */
+typedef struct {
+    HgKerberos *kerberos; /* a client's part, until the connection takes it over */
+    unsigned shown;       /* HgProtection bits */
+    HgTerms choice;       /* of one protection */
+    HgTerms offer;        /* the server's */
+    unsigned due;
+} HgLogin;
 
-typedef enum {
-    HG_LOGIN_AWAITS_KDC,
-    HG_LOGIN_AWAITS_SERVER,
-    HG_LOGIN_DONE,
-    HG_LOGIN_FAILED,
-} HgLoginResult;
+/* Call at the start, and whenever the connection's `ready` is called, until it returns true or sets the
+ * error. The caller receives the input, and watches for a close and the time. `budget` is for the
+ * connection's seal. */
+bool hg_login_continue(HgLogin *login, HgConnection *connection, HgBudget *budget, GError **error);
 
-/* Logs in from the user's ticket cache, with the strongest protection on offer. The names are those of
- * hg_kerberos_initiate. The connection's `ready` is called when the KDC has answered. */
-HgLogin *hg_login_from_cache(HgConnection *connection, const char *principal, const char *host);
-
-/* Logs in for a client that was shown `offer` and made `choice`. It fails if the server no longer offers
- * that, or now offers more protection, which the client might have chosen. Takes over `kerberos`. */
-HgLogin *hg_login_for_client(HgConnection *connection, HgKerberos *kerberos, unsigned offer,
-                             const HgTerms *choice);
-
-void hg_login_free(HgLogin *login);
-
-/* Call at the start, and whenever the connection's `ready` is called, until it is done or has failed. The
- * caller receives the input, and watches for a close and the time. `budget` is for the connection's seal. */
-HgLoginResult hg_login_continue(HgLogin *login, HgBudget *budget, GError **error);
-
-/* Once it is done. */
-HgProtection hg_login_protection(const HgLogin *login);
-
-/* Once it is done: the HgProtection bits that the server offered. */
-unsigned hg_login_offer(const HgLogin *login);
+void hg_login_clear(HgLogin *login);

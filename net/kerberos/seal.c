@@ -1,7 +1,5 @@
 #include "net/kerberos/seal.h"
 
-#include "net/job.h"
-
 #define LENGTH_SIZE sizeof(uint32_t)
 
 /* The loop opens such a token in about 2 ms. */

@@ -7,8 +7,6 @@
 #include "net/kerberos/context.h"
 #include "thrift/budget.h"
 
-#include <event2/event.h>
-
 typedef struct HgSeal HgSeal;
 
 /* The connection below. */

@@ -1,7 +1,6 @@
 #include "proxy/session/handshake.h"
 
 #include "base/text.h"
-#include "net/job.h"
 #include "net/kerberos/login.h"
 #include "proxy/session/mismatch.h"
 #include "thrift/transport/sasl_message.h"
@@ -13,6 +12,7 @@
  * the guard holds that answer back until it has seen the offer, and remembers an offer of protection. */
 typedef enum {
     STAGE_ASKING, /* the server has the client's token, and owes its offer */
+    STAGE_PROVED, /* likewise, after it has proved itself */
 
     STAGE_SERVERS_TURN, /* these two relay */
     STAGE_CLIENTS_TURN,
@@ -25,70 +25,27 @@ typedef enum {
     STAGE_COMPLETING,
 } Stage;
 
-/* The work on a client's first token, which needs the keytab. */
-typedef struct {
-    char *keytab;
-    GBytes *token;
-    GBytes *principal;
-    HgKerberos *as_server;
-    HgKerberos *as_client;
-    GError *error;
-} Ticket;
-
 struct HgHandshake {
     HgPair *pair;
     Stage stage;
     char *keytab;
     GBytes *opening; /* the client's first two messages */
     HgWire *wire;    /* NULL in shadow mode */
-    HgJob *job;      /* on a Ticket */
+    HgJob *job;      /* on an HgTicket */
     int64_t name_deadline;
 
-    bool asked;    /* the upstream connection has had the opening */
-    bool answered; /* and the empty message that the client will send next */
+    bool asked;        /* the upstream connection has had the opening */
+    bool answered;     /* and the empty message that the client will send next */
+    size_t proof_size; /* of the server's first message */
 
-    unsigned offer;
-    HgTerms choice;
     HgKerberos *as_server;
-    HgKerberos *as_client;
-    HgLogin *login;
+    HgLogin login; /* it has the offer that the client is shown, and the client's choice */
 };
-
-static void name_ticket(void *data)
-{
-    Ticket *ticket = data;
-
-    ticket->principal = hg_kerberos_name(ticket->keytab, hg_slice_of_bytes(ticket->token), &ticket->error);
-}
-
-/* It prepares the login at the server too, which sends nothing. */
-static void accept_ticket(void *data)
-{
-    Ticket *ticket = data;
-    HgSlice token = hg_slice_of_bytes(ticket->token);
-
-    ticket->as_server = hg_kerberos_accept(ticket->keytab, token, &ticket->error);
-    if (ticket->as_server)
-        ticket->as_client = hg_kerberos_borrow(ticket->keytab, token, ticket->as_server, &ticket->error);
-}
-
-static void free_ticket(void *data)
-{
-    Ticket *ticket = data;
-
-    g_free(ticket->keytab);
-    g_bytes_unref(ticket->token);
-    g_bytes_unref(ticket->principal);
-    g_clear_pointer(&ticket->as_server, hg_kerberos_free);
-    g_clear_pointer(&ticket->as_client, hg_kerberos_free);
-    g_clear_error(&ticket->error);
-    g_free(ticket);
-}
 
 static void start_job(HgHandshake *handshake, const HgJobKind *kind, void (*done)(void *owner), void *owner)
 {
     size_t start = HG_SASL_GSSAPI.len + HG_SASL_HEADER_SIZE;
-    Ticket *ticket = g_new0(Ticket, 1);
+    HgTicket *ticket = g_new0(HgTicket, 1);
 
     ticket->keytab = g_strdup(handshake->keytab);
     ticket->token =
@@ -107,23 +64,22 @@ static void on_named(void *data)
 {
     HgHandshake *handshake = data;
     HgPair *pair = handshake->pair;
-    Ticket *ticket = hg_job_result(handshake->job);
+    HgTicket *ticket = hg_job_result(handshake->job);
 
     if (ticket->error)
         hg_pair_warn(pair, "its principal is not known: %s", ticket->error->message);
     else
-        set_login(pair, g_steal_pointer(&ticket->principal));
+        set_login(pair, g_bytes_ref(hg_kerberos_client(ticket->as_server)));
     g_clear_pointer(&handshake->job, hg_job_free);
     hg_connection_wake(&pair->client);
 }
 
 static void start_naming(HgHandshake *handshake)
 {
-    static const HgJobKind naming = {name_ticket, free_ticket, true};
     const HgPair *pair = handshake->pair;
 
     handshake->name_deadline = pair->now->steady + pair->context->config->audit_wait;
-    start_job(handshake, &naming, on_named, handshake);
+    start_job(handshake, &hg_ticket_naming, on_named, handshake);
 }
 
 /* A stage returns this to have the next one run. */
@@ -170,17 +126,42 @@ static HgNext await(const HgHandshake *handshake, const char *what)
     return pair->first_call.answered ? wait : hg_mismatch_explain_silence(pair, true, wait);
 }
 
-/* For a message that is not there. */
-static HgNext await_message(const HgHandshake *handshake, HgDirection direction, HgSaslResult result)
+/* What a stage does with the message that it has waited for. */
+typedef HgNext (*Hearer)(HgHandshake *handshake, const HgSaslMessage *message);
+
+static HgNext hear_client(HgHandshake *handshake, Hearer hear)
 {
+    HgConnection *client = &handshake->pair->client;
+    HgSaslMessage message;
+    HgSaslResult result = hg_sasl_message_parse(client->input, &message);
+
     if (result == HG_SASL_PARTIAL)
         return await(handshake, "the Kerberos handshake");
-    if (direction == HG_TO_SERVER)
+    /* A message more than the server expects would be the start of a frame to it, and could hide a call. */
+    if (result == HG_SASL_FOREIGN ||
+        (handshake->stage == STAGE_CLIENTS_TURN && handshake->answered && message.payload.len > 0))
         return refuse(handshake, "the client sends something else than its next Kerberos message");
-    return refuse(handshake,
-                  "the client speaks Thrift over SASL, and upstream %s answers with something else. Give the "
-                  "client the server's transport settings",
-                  handshake->pair->peer->text);
+    HgNext next = hear(handshake, &message);
+    hg_connection_consume(client, message.bytes.len);
+    return next;
+}
+
+/* The message comes after `skipped` bytes, and stays in the input. */
+static HgNext hear_server(HgHandshake *handshake, size_t skipped, Hearer hear)
+{
+    HgPair *pair = handshake->pair;
+    HgSaslMessage message;
+    HgSaslResult result = hg_sasl_message_parse(hg_slice_after(pair->upstream.input, skipped), &message);
+
+    if (result == HG_SASL_PARTIAL)
+        return await(handshake, "the Kerberos handshake");
+    if (result == HG_SASL_FOREIGN)
+        return refuse(handshake,
+                      "the client speaks Thrift over SASL, and upstream %s answers with something else. Give "
+                      "the client the server's transport settings",
+                      pair->peer->text);
+    hg_mismatch_note(pair, HG_TO_CLIENT, handshake->wire);
+    return hear(handshake, &message);
 }
 
 /* The relayed handshake. */
@@ -194,74 +175,48 @@ static void ask_server(HgHandshake *handshake)
 
 static HgNext start_accepting(HgHandshake *handshake, unsigned offer)
 {
-    static const HgJobKind accepting = {accept_ticket, free_ticket, true};
-
-    handshake->offer = offer;
-    start_job(handshake, &accepting, hg_connection_wake, &handshake->pair->client);
+    handshake->login.shown = offer;
+    start_job(handshake, &hg_ticket_accepting, hg_connection_wake, &handshake->pair->client);
     return go_to(handshake, STAGE_ACCEPTING);
 }
 
-/* The server's messages stay in the input, for the relay. */
-static HgNext run_asking(HgHandshake *handshake)
+static HgNext learn_offer(HgHandshake *handshake, const HgSaslMessage *message)
 {
-    HgPair *pair = handshake->pair;
-    HgSaslMessage message;
-    HgSaslResult result = hg_sasl_message_parse(pair->upstream.input, &message);
+    unsigned offer = message->status == HG_SASL_OK ? hg_identity_kerberos_offer(message->payload) : 0;
 
-    if (result != HG_SASL_FOUND)
-        return await_message(handshake, HG_TO_CLIENT, result);
-    hg_mismatch_note(pair, HG_TO_CLIENT, handshake->wire);
     /* A server that is asked to prove itself does so first, and waits for an empty message. */
-    if (message.status == HG_SASL_OK && !hg_identity_kerberos_offer(message.payload)) {
-        if (!handshake->answered)
-            hg_connection_send(&pair->upstream, HG_LITERAL("\2\0\0\0\0"));
+    if (handshake->stage == STAGE_ASKING && message->status == HG_SASL_OK && !offer) {
+        hg_connection_send(&handshake->pair->upstream, HG_LITERAL("\2\0\0\0\0"));
         handshake->answered = true;
-        result = hg_sasl_message_parse(hg_slice_after(pair->upstream.input, message.bytes.len), &message);
-        if (result != HG_SASL_FOUND)
-            return await_message(handshake, HG_TO_CLIENT, result);
+        handshake->proof_size = message->bytes.len;
+        return go_to(handshake, STAGE_PROVED);
     }
-    unsigned offer = message.status == HG_SASL_OK ? hg_identity_kerberos_offer(message.payload) : 0;
     if (hg_protection_strongest(offer) > HG_PROTECTION_AUTH)
         return start_accepting(handshake, offer);
-    if (!hg_sasl_is_failure(message.status))
+    if (!hg_sasl_is_failure(message->status))
         start_naming(handshake);
     return go_to(handshake, STAGE_SERVERS_TURN);
 }
 
-static HgNext run_servers_turn(HgHandshake *handshake)
+static HgNext relay_to_client(HgHandshake *handshake, const HgSaslMessage *message)
 {
-    HgPair *pair = handshake->pair;
-    HgSaslMessage message;
-    HgSaslResult result = hg_sasl_message_parse(pair->upstream.input, &message);
-
-    if (result != HG_SASL_FOUND)
-        return await_message(handshake, HG_TO_CLIENT, result);
-    hg_mismatch_note(pair, HG_TO_CLIENT, handshake->wire);
-    hg_connection_send(&pair->client, message.bytes);
-    hg_connection_consume(&pair->upstream, message.bytes.len);
-    if (hg_sasl_is_failure(message.status))
+    hg_connection_send(&handshake->pair->client, message->bytes);
+    hg_connection_consume(&handshake->pair->upstream, message->bytes.len);
+    if (hg_sasl_is_failure(message->status))
         return hg_next_close(HG_CLOSE_UPSTREAM);
-    return go_to(handshake, message.status == HG_SASL_COMPLETE ? STAGE_NAMING : STAGE_CLIENTS_TURN);
+    return go_to(handshake, message->status == HG_SASL_COMPLETE ? STAGE_NAMING : STAGE_CLIENTS_TURN);
 }
 
-static HgNext run_clients_turn(HgHandshake *handshake)
+static HgNext relay_to_server(HgHandshake *handshake, const HgSaslMessage *message)
 {
     HgPair *pair = handshake->pair;
-    HgSaslMessage message;
-    HgSaslResult result = hg_sasl_message_parse(pair->client.input, &message);
 
-    if (result != HG_SASL_FOUND)
-        return await_message(handshake, HG_TO_SERVER, result);
-    /* A message more than the server expects would be the start of a frame to it, and could hide a call. */
-    if (handshake->answered && message.payload.len > 0)
-        return await_message(handshake, HG_TO_SERVER, HG_SASL_FOREIGN);
     if (!handshake->answered)
-        hg_connection_send(&pair->upstream, message.bytes);
+        hg_connection_send(&pair->upstream, message->bytes);
     handshake->answered = false;
     /* As without a keytab, should that not serve. */
     if (!pair->caller->login)
-        set_login(pair, hg_identity_reader(HG_LITERAL("GSSAPI"))(message.payload).user);
-    hg_connection_consume(&pair->client, message.bytes.len);
+        set_login(pair, hg_identity_reader(HG_LITERAL("GSSAPI"))(message->payload).user);
     return go_to(handshake, STAGE_SERVERS_TURN);
 }
 
@@ -277,15 +232,6 @@ static HgNext leave(HgHandshake *handshake)
     return hg_next_state(HG_SESSION_ENFORCING);
 }
 
-static HgNext run_naming(HgHandshake *handshake)
-{
-    const HgPair *pair = handshake->pair;
-
-    if (handshake->job && pair->now->steady < handshake->name_deadline)
-        return (HgNext){.deadline = handshake->name_deadline};
-    return leave(handshake);
-}
-
 /* The two handshakes of the guard's own. */
 
 static HgNext make_offer(HgHandshake *handshake)
@@ -293,7 +239,7 @@ static HgNext make_offer(HgHandshake *handshake)
     g_autoptr(GByteArray) out = g_byte_array_new();
     g_autoptr(GError) error = NULL;
 
-    if (!hg_kerberos_state_terms(handshake->as_server, handshake->offer, NULL, out, &error))
+    if (!hg_kerberos_state_terms(handshake->as_server, handshake->login.shown, NULL, out, &error))
         return refuse(handshake, "cannot offer protection: %s", error->message);
     hg_connection_send(&handshake->pair->client, hg_slice_of_array(out));
     return go_to(handshake, STAGE_CHOOSING);
@@ -316,13 +262,13 @@ static HgNext meet_bad_ticket(HgHandshake *handshake, const GError *error)
 static HgNext run_accepting(HgHandshake *handshake)
 {
     HgPair *pair = handshake->pair;
-    Ticket *ticket = hg_job_result(handshake->job);
+    HgTicket *ticket = hg_job_result(handshake->job);
 
     if (!ticket)
         return await(handshake, "reading kerberos-keytab and the replay cache");
     if (ticket->error)
         return meet_bad_ticket(handshake, ticket->error);
-    pair->peer->sasl_offer = handshake->offer;
+    pair->peer->sasl_offer = handshake->login.shown;
     /* The connection that was asked is in a session whose keys the guard does not have. */
     if (handshake->asked) {
         handshake->asked = false;
@@ -331,7 +277,7 @@ static HgNext run_accepting(HgHandshake *handshake)
         return hg_next_state(HG_SESSION_DIALING);
     }
     handshake->as_server = g_steal_pointer(&ticket->as_server);
-    handshake->as_client = g_steal_pointer(&ticket->as_client);
+    handshake->login.kerberos = g_steal_pointer(&ticket->as_client);
     g_clear_pointer(&handshake->job, hg_job_free);
     HgSlice greeting = hg_kerberos_greeting(handshake->as_server);
     if (greeting.len == 0)
@@ -340,52 +286,39 @@ static HgNext run_accepting(HgHandshake *handshake)
     return go_to(handshake, STAGE_GREETING);
 }
 
-static HgNext take_choice(HgHandshake *handshake, HgSlice payload)
+/* Both of the stages in which the client has the word. */
+static HgNext take_proof(HgHandshake *handshake, const HgSaslMessage *message)
 {
+    HgTerms *choice = &handshake->login.choice;
     g_autoptr(GError) error = NULL;
 
-    if (!hg_kerberos_read_terms(handshake->as_server, payload, &handshake->choice, &error))
-        return refuse(handshake, "the client does not prove that the ticket is its own: %s", error->message);
-    if (!(hg_protection_strongest(handshake->choice.protections) & handshake->offer))
-        return refuse(handshake, "the client chooses a protection that the server does not offer");
-    handshake->login = hg_login_for_client(&handshake->pair->upstream, g_steal_pointer(&handshake->as_client),
-                                           handshake->offer, &handshake->choice);
-    return go_to(handshake, STAGE_LOGGING_IN);
-}
-
-/* Both of the stages in which the client has the word. */
-static HgNext run_clients_proof(HgHandshake *handshake)
-{
-    HgConnection *client = &handshake->pair->client;
-    HgSaslMessage message;
-    HgSaslResult result = hg_sasl_message_parse(client->input, &message);
-
-    if (result != HG_SASL_FOUND)
-        return await_message(handshake, HG_TO_SERVER, result);
-    if (hg_sasl_is_failure(message.status)) {
-        g_autofree char *reason = hg_text_printable(message.payload);
+    if (hg_sasl_is_failure(message->status)) {
+        g_autofree char *reason = hg_text_printable(message->payload);
         return refuse(handshake, "the client gives the Kerberos handshake up: %s", reason);
     }
-    HgNext next =
-        handshake->stage == STAGE_GREETING ? make_offer(handshake) : take_choice(handshake, message.payload);
-    hg_connection_consume(client, message.bytes.len);
-    return next;
+    if (handshake->stage == STAGE_GREETING)
+        return make_offer(handshake);
+    if (!hg_kerberos_read_terms(handshake->as_server, message->payload, choice, &error))
+        return refuse(handshake, "the client does not prove that the ticket is its own: %s", error->message);
+    choice->protections = hg_protection_strongest(choice->protections);
+    if (!(choice->protections & handshake->login.shown))
+        return refuse(handshake, "the client chooses a protection that the server does not offer");
+    return go_to(handshake, STAGE_LOGGING_IN);
 }
 
 static HgNext run_logging_in(HgHandshake *handshake)
 {
     HgPair *pair = handshake->pair;
     g_autoptr(GError) error = NULL;
-    HgLoginResult result = hg_login_continue(handshake->login, &pair->context->budget, &error);
+    bool done = hg_login_continue(&handshake->login, &pair->upstream, &pair->context->budget, &error);
 
-    if (result == HG_LOGIN_FAILED)
+    if (error)
         return refuse(handshake, "the login at upstream %s failed: %s", pair->peer->text, error->message);
-    hg_mismatch_note(pair, result == HG_LOGIN_DONE ? HG_TO_CLIENT : HG_TO_SERVER, handshake->wire);
-    if (result != HG_LOGIN_DONE)
+    hg_mismatch_note(pair, done ? HG_TO_CLIENT : HG_TO_SERVER, handshake->wire);
+    if (!done)
         return await(handshake, "the Kerberos login at the server");
-    if (hg_login_offer(handshake->login) != handshake->offer)
+    if (handshake->login.offer.protections != handshake->login.shown)
         pair->peer->sasl_offer = 0;
-    g_clear_pointer(&handshake->login, hg_login_free);
     set_login(pair, g_bytes_ref(hg_kerberos_client(handshake->as_server)));
     tell_client(handshake, HG_SASL_COMPLETE, HG_LITERAL(""));
     return go_to(handshake, STAGE_COMPLETING);
@@ -394,26 +327,40 @@ static HgNext run_logging_in(HgHandshake *handshake)
 static HgNext run_completing(HgHandshake *handshake)
 {
     HgPair *pair = handshake->pair;
+    const HgTerms *choice = &handshake->login.choice;
 
     if (hg_connection_is_backed_up(&pair->client))
         return await(handshake, "the Kerberos handshake");
-    hg_connection_protect(&pair->client, g_steal_pointer(&handshake->as_server),
-                          hg_protection_strongest(handshake->choice.protections), handshake->choice.max_token,
-                          &pair->context->budget);
+    hg_connection_protect(&pair->client, g_steal_pointer(&handshake->as_server), choice->protections,
+                          choice->max_token, &pair->context->budget);
     return leave(handshake);
 }
 
-static HgNext (*const stages[])(HgHandshake *handshake) = {
-    [STAGE_ASKING] = run_asking,
-    [STAGE_SERVERS_TURN] = run_servers_turn,
-    [STAGE_CLIENTS_TURN] = run_clients_turn,
-    [STAGE_NAMING] = run_naming,
-    [STAGE_ACCEPTING] = run_accepting,
-    [STAGE_GREETING] = run_clients_proof,
-    [STAGE_CHOOSING] = run_clients_proof,
-    [STAGE_LOGGING_IN] = run_logging_in,
-    [STAGE_COMPLETING] = run_completing,
-};
+static HgNext run_stage(HgHandshake *handshake)
+{
+    switch (handshake->stage) {
+    case STAGE_ASKING:
+    case STAGE_PROVED:
+        return hear_server(handshake, handshake->proof_size, learn_offer);
+    case STAGE_SERVERS_TURN:
+        return hear_server(handshake, 0, relay_to_client);
+    case STAGE_CLIENTS_TURN:
+        return hear_client(handshake, relay_to_server);
+    case STAGE_NAMING:
+        if (handshake->job && handshake->pair->now->steady < handshake->name_deadline)
+            return (HgNext){.deadline = handshake->name_deadline};
+        return leave(handshake);
+    case STAGE_ACCEPTING:
+        return run_accepting(handshake);
+    case STAGE_GREETING:
+    case STAGE_CHOOSING:
+        return hear_client(handshake, take_proof);
+    case STAGE_LOGGING_IN:
+        return run_logging_in(handshake);
+    default:
+        return run_completing(handshake);
+    }
+}
 
 static HgHandshake *begin(HgPair *pair, HgSlice opening)
 {
@@ -465,7 +412,7 @@ HgNext hg_handshake_run(HgPair *pair, HgHandshake **handshake)
     }
     for (;;) {
         Stage stage = (*handshake)->stage;
-        HgNext next = stages[stage](*handshake);
+        HgNext next = run_stage(*handshake);
         if ((*handshake)->stage == stage)
             return next;
     }
@@ -488,9 +435,7 @@ void hg_handshake_free(HgHandshake *handshake)
     g_bytes_unref(handshake->opening);
     hg_wire_free(handshake->wire);
     g_clear_pointer(&handshake->job, hg_job_free);
-    g_bytes_unref(handshake->choice.user);
     g_clear_pointer(&handshake->as_server, hg_kerberos_free);
-    g_clear_pointer(&handshake->as_client, hg_kerberos_free);
-    g_clear_pointer(&handshake->login, hg_login_free);
+    hg_login_clear(&handshake->login);
     g_free(handshake);
 }

@@ -60,7 +60,10 @@ OM_uint32 gss_unwrap_iov(OM_uint32 *minor, gss_ctx_id_t id, int *was_encrypted, 
 
 static HgKerberos *new_session(void)
 {
-    return hg_kerberos_initiate("hive/_HOST@LAKE.TEST", "hms", NULL);
+    HgTicket ticket = {.principal = (char *)"hive/_HOST@LAKE.TEST", .host = (char *)"hms"};
+
+    hg_ticket_fetching.work(&ticket);
+    return ticket.as_client;
 }
 
 static void assert_within(HgSlice part, HgSlice whole)
@@ -103,13 +106,12 @@ static void check_login(HgSlice input, unsigned offer, HgBudget *budget)
     hg_connection_init(&connection, NULL, NULL);
     hg_connection_open(&connection, base, open("/dev/null", O_WRONLY | O_CLOEXEC));
     connection.input = input;
-    HgLogin *login = hg_login_for_client(&connection, new_session(), offer, &(HgTerms){.protections = offer});
-    HgLoginResult result = hg_login_continue(login, budget, &error);
-    if (result == HG_LOGIN_FAILED)
+    HgLogin login = {new_session(), offer, .choice.protections = hg_protection_strongest(offer)};
+    if (hg_login_continue(&login, &connection, budget, &error))
+        g_assert_true(!connection.seal == (login.choice.protections == HG_PROTECTION_AUTH));
+    if (error)
         fuzz_assert_printable(hg_slice_of(error->message));
-    if (result == HG_LOGIN_DONE)
-        g_assert_true(!connection.seal == (hg_login_protection(login) == HG_PROTECTION_AUTH));
-    hg_login_free(login);
+    hg_login_clear(&login);
     hg_connection_close(&connection);
 }
 

@@ -1,5 +1,5 @@
-/* The client and the probe on a loop, against a socket whose answers the test writes. */
-#include "net/probe.h"
+/* The client on a loop, against a socket whose answers the test writes. */
+#include "net/client.h"
 #include "net/socket.h"
 
 #include <netinet/in.h>
@@ -22,8 +22,6 @@ typedef struct {
     int server; /* the connection that it accepted last */
     HgHost *host;
     HgClient *client;
-    HgProbe *probe;
-    HgDialect dialect;
     int outcome; /* SUCCESS, PENDING or an HgClientError */
 } Rig;
 
@@ -55,15 +53,6 @@ static int tear_down(void **state)
 static void on_done(const GError *error, void *rig)
 {
     ((Rig *)rig)->outcome = error ? error->code : SUCCESS;
-}
-
-static void on_probed(HgDialect dialect, const GError *error, void *data)
-{
-    Rig *rig = data;
-
-    rig->dialect = dialect;
-    on_done(error, rig);
-    hg_probe_free(rig->probe);
 }
 
 static void accept_connection(Rig *rig)
@@ -139,14 +128,16 @@ static void a_probe_tries_the_likely_dialect_first_and_then_the_others(void **st
     Rig *rig = *state;
     HgDialect compact = {HG_ENVELOPE_NONE, HG_PROTOCOL_COMPACT};
 
-    rig->probe = hg_probe_start(rig->base, rig->host, &options, compact, on_probed, rig);
+    rig->client = hg_client_new(rig->base, rig->host, &options, (HgClientLimits){.timeout = G_TIME_SPAN_HOUR},
+                                on_done, rig);
+    hg_client_probe(rig->client, compact);
     accept_connection(rig);
     assert_int_equal(answer(rig, HG_LITERAL("")), 0x82);
     accept_connection(rig);
     assert_int_equal(answer(rig, REPLY("m", "")), 0x80);
     assert_outcome(rig, SUCCESS);
-    assert_int_equal(rig->dialect.envelope, HG_ENVELOPE_NONE);
-    assert_int_equal(rig->dialect.protocol, HG_PROTOCOL_BINARY);
+    assert_int_equal(hg_client_dialect(rig->client).envelope, HG_ENVELOPE_NONE);
+    assert_int_equal(hg_client_dialect(rig->client).protocol, HG_PROTOCOL_BINARY);
 }
 
 #define CLIENT_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
