@@ -36,7 +36,7 @@ void hg_engine_free(HgEngine *engine)
     g_assert(g_queue_is_empty(&engine->calls));
     hg_scheduler_free(engine->scheduler);
     hg_locks_free(engine->locks);
-    hg_throttle_free(engine->throttle);
+    g_free(engine->throttle);
     hg_fence_free(engine->fence);
     hg_ledger_free(engine->ledger);
     hg_policy_unref(engine->policy);

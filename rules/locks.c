@@ -6,34 +6,31 @@
 #define TEXT_MAX 256
 
 typedef struct {
-    int64_t id;
-    GQueue locks;
-} Transaction;
-
-typedef struct {
-    int64_t id;
-    Transaction *transaction; /* may be NULL */
-    HgCaller *caller;
-    HgName *name;
-    GBytes *user;
-    GBytes *host;
-    GBytes *agent;
-    bool exclusive;
-    bool acquired;
+    HgLockInfo info; /* it owns the caller and the name */
+    GStringChunk *texts;
+    int64_t transaction;
     int64_t asked;
     int64_t heard;
     GList by_age;
     GList by_silence;
-    GList in_transaction;
 } Lock;
 
 struct HgLocks {
-    GHashTable *locks;
-    GHashTable *transactions;
-    GHashTable *holders; /* each table's HgName to the exclusive lock that was acquired on it last */
+    GHashTable *by_id;
+    GTree *by_transaction;
     GQueue by_age;
     GQueue by_silence;
+    GHashTable *holders; /* each table's HgName to the exclusive lock that was acquired on it last */
 };
+
+static gint compare_by_transaction(gconstpointer left, gconstpointer right)
+{
+    const Lock *a = left;
+    const Lock *b = right;
+    if (a->transaction != b->transaction)
+        return a->transaction < b->transaction ? -1 : 1;
+    return (a->info.id > b->info.id) - (a->info.id < b->info.id);
+}
 
 static guint hash_table_name(gconstpointer name)
 {
@@ -50,29 +47,23 @@ static gboolean equal_in_any_catalog(gconstpointer left, gconstpointer right)
 HgLocks *hg_locks_new(void)
 {
     HgLocks *locks = g_new0(HgLocks, 1);
-    locks->locks = g_hash_table_new(g_int64_hash, g_int64_equal);
-    locks->transactions = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    locks->by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
+    locks->by_transaction = g_tree_new(compare_by_transaction);
     locks->holders = g_hash_table_new(hash_table_name, equal_in_any_catalog);
     return locks;
 }
 
 static void forget(HgLocks *locks, Lock *lock)
 {
-    g_hash_table_remove(locks->locks, &lock->id);
-    if (lock->name && g_hash_table_lookup(locks->holders, lock->name) == lock)
-        g_hash_table_remove(locks->holders, lock->name);
+    g_hash_table_remove(locks->by_id, &lock->info.id);
+    g_tree_remove(locks->by_transaction, lock);
     g_queue_unlink(&locks->by_age, &lock->by_age);
     g_queue_unlink(&locks->by_silence, &lock->by_silence);
-    if (lock->transaction) {
-        g_queue_unlink(&lock->transaction->locks, &lock->in_transaction);
-        if (g_queue_is_empty(&lock->transaction->locks))
-            g_hash_table_remove(locks->transactions, &lock->transaction->id);
-    }
-    hg_caller_unref(lock->caller);
-    g_clear_pointer(&lock->name, hg_name_unref);
-    g_bytes_unref(lock->user);
-    g_bytes_unref(lock->host);
-    g_bytes_unref(lock->agent);
+    if (lock->info.name && g_hash_table_lookup(locks->holders, lock->info.name) == lock)
+        g_hash_table_remove(locks->holders, lock->info.name);
+    hg_caller_unref(lock->info.caller);
+    g_clear_pointer(&lock->info.name, hg_name_unref);
+    g_string_chunk_free(lock->texts);
     g_free(lock);
 }
 
@@ -80,26 +71,16 @@ void hg_locks_free(HgLocks *locks)
 {
     while (!g_queue_is_empty(&locks->by_age))
         forget(locks, g_queue_peek_head(&locks->by_age));
-    g_hash_table_unref(locks->locks);
-    g_hash_table_unref(locks->transactions);
+    g_hash_table_unref(locks->by_id);
+    g_tree_unref(locks->by_transaction);
     g_hash_table_unref(locks->holders);
     g_free(locks);
 }
 
-static GBytes *keep(HgSlice text)
+static HgSlice keep(GStringChunk *texts, HgSlice text)
 {
-    return text.data ? g_bytes_new(text.data, MIN(text.len, TEXT_MAX)) : NULL;
-}
-
-static void join_transaction(HgLocks *locks, Lock *lock, int64_t id)
-{
-    lock->transaction = g_hash_table_lookup(locks->transactions, &id);
-    if (!lock->transaction) {
-        lock->transaction = g_new0(Transaction, 1);
-        lock->transaction->id = id;
-        g_hash_table_insert(locks->transactions, &lock->transaction->id, lock->transaction);
-    }
-    g_queue_push_tail_link(&lock->transaction->locks, &lock->in_transaction);
+    size_t len = MIN(text.len, TEXT_MAX);
+    return text.data ? (HgSlice){g_string_chunk_insert_len(texts, text.data, (gssize)len), len} : text;
 }
 
 static Lock *add(HgLocks *locks, int64_t id, HgCaller *caller, const HgMessage *call, int64_t now)
@@ -107,30 +88,33 @@ static Lock *add(HgLocks *locks, int64_t id, HgCaller *caller, const HgMessage *
     if (locks->by_age.length == HG_LOCKS_MAX)
         forget(locks, g_queue_peek_head(&locks->by_silence));
     HgLockCall request = hg_call_read_lock(call);
+    HgName *name = call->names && call->names->len ? hg_name_ref(call->names->pdata[0]) : NULL;
+    GStringChunk *texts = g_string_chunk_new(TEXT_MAX);
     Lock *lock = g_new(Lock, 1);
     *lock = (Lock){
-        .id = id,
-        .caller = hg_caller_ref(caller),
-        .name = call->names && call->names->len ? hg_name_ref(g_ptr_array_index(call->names, 0)) : NULL,
-        .user = keep(request.user),
-        .host = keep(request.host),
-        .agent = keep(request.agent),
-        .exclusive = request.exclusive,
+        .info = {id, hg_caller_ref(caller), name, .user = keep(texts, request.user),
+                 .host = keep(texts, request.host), .agent = keep(texts, request.agent),
+                 .exclusive = request.exclusive},
+        .texts = texts,
+        .transaction = request.transaction,
         .asked = now,
         .by_age.data = lock,
         .by_silence.data = lock,
-        .in_transaction.data = lock,
     };
-    g_hash_table_insert(locks->locks, &lock->id, lock);
+    g_hash_table_insert(locks->by_id, &lock->info.id, lock);
+    g_tree_insert(locks->by_transaction, lock, lock);
     g_queue_push_tail_link(&locks->by_age, &lock->by_age);
     g_queue_push_tail_link(&locks->by_silence, &lock->by_silence);
-    if (request.transaction > 0)
-        join_transaction(locks, lock, request.transaction);
     return lock;
 }
 
-static void hear(HgLocks *locks, Lock *lock, int64_t now)
+/* The server has shown that it still has the lock, or that it has not. */
+static void hear(HgLocks *locks, Lock *lock, bool alive, int64_t now)
 {
+    if (!alive) {
+        forget(locks, lock);
+        return;
+    }
     lock->heard = now;
     g_queue_unlink(&locks->by_silence, &lock->by_silence);
     g_queue_push_tail_link(&locks->by_silence, &lock->by_silence);
@@ -143,20 +127,16 @@ static void note_state(HgLocks *locks, HgCaller *caller, const HgMessage *call, 
     HgLockState state;
     if (!hg_reply_read_lock(reply, &id, &state))
         return;
-    Lock *lock = g_hash_table_lookup(locks->locks, &id);
-    if (state != HG_LOCK_ACQUIRED && state != HG_LOCK_WAITING) {
-        if (lock)
-            forget(locks, lock);
-        return;
-    }
-    if (!lock && call->header.method->kind == HG_METHOD_LOCK)
+    bool alive = state == HG_LOCK_ACQUIRED || state == HG_LOCK_WAITING;
+    Lock *lock = g_hash_table_lookup(locks->by_id, &id);
+    if (!lock && alive && call->header.method->kind == HG_METHOD_LOCK)
         lock = add(locks, id, caller, call, now);
     if (!lock)
         return;
-    lock->acquired = state == HG_LOCK_ACQUIRED;
-    hear(locks, lock, now);
-    if (lock->acquired && lock->exclusive && lock->name)
-        g_hash_table_replace(locks->holders, lock->name, lock);
+    lock->info.acquired = state == HG_LOCK_ACQUIRED;
+    if (lock->info.acquired && lock->info.exclusive && lock->info.name)
+        g_hash_table_replace(locks->holders, lock->info.name, lock);
+    hear(locks, lock, alive, now);
 }
 
 void hg_locks_note(HgLocks *locks, HgCaller *caller, const HgMessage *call, const HgMessage *reply,
@@ -174,20 +154,20 @@ void hg_locks_note(HgLocks *locks, HgCaller *caller, const HgMessage *call, cons
         return;
     bool alive = kind == HG_METHOD_HEARTBEAT && success;
     HgLockCall request = hg_call_read_lock(call);
-    Lock *lock = g_hash_table_lookup(locks->locks, &request.lock);
-    if (lock && alive)
-        hear(locks, lock, now);
-    else if (lock)
-        forget(locks, lock);
+    Lock *lock = g_hash_table_lookup(locks->by_id, &request.lock);
+    if (lock)
+        hear(locks, lock, alive, now);
 
-    const Transaction *transaction = g_hash_table_lookup(locks->transactions, &request.transaction);
-    bool ended = kind == HG_METHOD_END_TRANSACTION || (!alive && request.lock <= 0);
-    for (GList *link = transaction ? transaction->locks.head : NULL, *next; link; link = next) {
-        next = link->next;
-        if (ended)
-            forget(locks, link->data);
-        else if (alive)
-            hear(locks, link->data, now);
+    /* Where a call names both, its failure may be the lock's alone. */
+    if (request.transaction <= 0 || (!alive && request.lock > 0))
+        return;
+    Lock last = {.transaction = request.transaction, .info.id = INT64_MIN};
+    for (GTreeNode *next; (next = g_tree_upper_bound(locks->by_transaction, &last));) {
+        lock = g_tree_node_value(next);
+        if (lock->transaction != last.transaction)
+            return;
+        last.info.id = lock->info.id;
+        hear(locks, lock, alive, now);
     }
 }
 
@@ -195,26 +175,17 @@ int64_t hg_locks_held_by(const HgLocks *locks, const HgAddress *source, const Hg
 {
     const Lock *lock = locks->by_age.length ? g_hash_table_lookup(locks->holders, name) : NULL;
     bool holds = lock && now - lock->heard < HG_LOCK_LIFETIME &&
-                 memcmp(lock->caller->address.ip, source->ip, sizeof source->ip) == 0;
-    return holds ? lock->id : 0;
+                 memcmp(lock->info.caller->address.ip, source->ip, sizeof source->ip) == 0;
+    return holds ? lock->info.id : 0;
 }
 
 void hg_locks_each(const HgLocks *locks, int64_t now, HgLockVisitor visit, void *data)
 {
     for (const GList *link = locks->by_age.head; link; link = link->next) {
         const Lock *lock = link->data;
-        HgLockInfo info = {
-            .id = lock->id,
-            .caller = lock->caller,
-            .name = lock->name,
-            .user = hg_slice_of_bytes(lock->user),
-            .host = hg_slice_of_bytes(lock->host),
-            .agent = hg_slice_of_bytes(lock->agent),
-            .exclusive = lock->exclusive,
-            .acquired = lock->acquired,
-            .age = now - lock->asked,
-            .silence = now - lock->heard,
-        };
+        HgLockInfo info = lock->info;
+        info.age = now - lock->asked;
+        info.silence = now - lock->heard;
         visit(&info, data);
     }
 }

@@ -17,8 +17,8 @@ typedef struct HgLocks HgLocks;
 /* A Hive lock that was asked for and not yet released. */
 typedef struct {
     int64_t id;
-    const HgCaller *caller;
-    const HgName *name; /* its first component, or NULL */
+    HgCaller *caller;
+    HgName *name; /* its first component, or NULL */
     HgSlice user;
     HgSlice host;
     HgSlice agent;

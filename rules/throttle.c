@@ -24,11 +24,6 @@ HgThrottle *hg_throttle_new(void)
     return g_new0(HgThrottle, 1);
 }
 
-void hg_throttle_free(HgThrottle *throttle)
-{
-    g_free(throttle);
-}
-
 /* The key's account, or else the one to replace. */
 static Account *find_account(HgThrottle *throttle, uint64_t key)
 {

@@ -14,8 +14,8 @@ typedef struct {
     unsigned rate;
 } HgDelay;
 
+/* For g_free. */
 HgThrottle *hg_throttle_new(void);
-void hg_throttle_free(HgThrottle *throttle);
 
 /* Counts a call that has fully arrived. Its `names` are as the server understands them. */
 HgDelay hg_throttle_admit(HgThrottle *throttle, const HgPolicy *policy, const HgAddress *source,
