@@ -194,10 +194,11 @@ TEST(past_their_bound_the_most_silent_locks_are_forgotten)
     assert_true(g_str_has_prefix(locks(), "1 flink waiting 0/0;3 flink"));
 }
 
-/* A client at 10.0.0.7 locks the table, and reads M1 on another connection, which later calls use. */
+/* A client at 10.0.0.7 locks a new table at M1, and reads it on another connection, which later calls use. */
 static int64_t lock_and_read(void)
 {
     g_clear_pointer(&rig.caller, hg_caller_unref);
+    hg_engine_forget(rig.engine);
     create(iceberg("M1", NULL));
     int64_t lock = take_lock("t");
     rig.caller = connection_from(7);
