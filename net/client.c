@@ -122,12 +122,12 @@ static bool log_in(HgClient *client, GError **error)
 
     if (!client->login.kerberos && get_ticket(client, error))
         return true;
-    if (client->job || !hg_login_continue(&client->login, &client->connection, &client->budget, &cause))
-        return cause && fail_to_log_in(error, cause);
-    client->protection = client->login.choice.protections;
-    client->needs_login = false;
-    hg_wire_skip_handshake(client->wire);
-    return false;
+    if (!client->job && hg_login_continue(&client->login, &client->connection, &client->budget, &cause)) {
+        client->protection = client->login.choice.protections;
+        client->needs_login = false;
+        hg_wire_skip_handshake(client->wire);
+    }
+    return cause && fail_to_log_in(error, cause);
 }
 
 static void send_call(HgClient *client)
@@ -291,7 +291,7 @@ static GByteArray *wrap(const HgHost *host, HgEnvelope envelope, HgSlice call)
             g_strdup_printf("POST /metastore HTTP/1.1\r\nHost: %s\r\nx-actor-username: %s\r\n"
                             "Content-Type: application/x-thrift\r\nContent-Length: %zu\r\n\r\n",
                             server, user, call.len);
-        g_byte_array_append(out, (const guint8 *)head, (guint)strlen(head));
+        hg_bytes_append(out, hg_slice_of(head));
     }
     return g_byte_array_append(out, (const guint8 *)call.data, (guint)call.len);
 }

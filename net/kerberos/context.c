@@ -1,7 +1,7 @@
 #include "net/kerberos/context.h"
 
 #include "base/text.h"
-#include "thrift/transport/sasl_message.h"
+#include "thrift/transport/sasl.h"
 
 #include <errno.h>
 #include <gssapi/gssapi_ext.h>
@@ -88,14 +88,14 @@ static gss_cred_id_t open_keytab(const char *keytab, const char *replay_cache, G
     g_autofree char *name = g_strconcat("FILE:", keytab, NULL);
     gss_key_value_element_desc store[] = {{"keytab", name}, {"rcache", replay_cache}};
     gss_cred_id_t keys = GSS_C_NO_CREDENTIAL;
+    gss_key_value_set_desc stores = {G_N_ELEMENTS(store), store};
     OM_uint32 minor = 0;
 
     /* The library says of any file that it cannot open that it is missing or empty. */
     if (access(keytab, R_OK) != 0)
         fail(error, HG_KERBEROS_ERROR_FAILED, hg_slice_of(g_strerror(errno)));
-    else if (succeeds(gss_acquire_cred_from(
-                          &minor, GSS_C_NO_NAME, GSS_C_INDEFINITE, gss_mech_set_krb5, GSS_C_ACCEPT,
-                          &(gss_key_value_set_desc){G_N_ELEMENTS(store), store}, &keys, NULL, NULL),
+    else if (succeeds(gss_acquire_cred_from(&minor, GSS_C_NO_NAME, GSS_C_INDEFINITE, gss_mech_set_krb5,
+                                            GSS_C_ACCEPT, &stores, &keys, NULL, NULL),
                       &minor, error))
         return keys;
 

@@ -1,7 +1,7 @@
 #include "net/kerberos/login.h"
 
 #include "base/text.h"
-#include "thrift/transport/sasl_message.h"
+#include "thrift/transport/sasl.h"
 
 /* What the server sends next. */
 enum {

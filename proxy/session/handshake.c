@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "net/kerberos/login.h"
 #include "proxy/session/mismatch.h"
-#include "thrift/transport/sasl_message.h"
+#include "thrift/transport/sasl.h"
 
 /* No stage needs more than two messages at once. */
 #define INPUT_MAX ((size_t)2 * (HG_SASL_HEADER_SIZE + HG_SASL_PAYLOAD_MAX))

@@ -3,7 +3,7 @@
  * encrypted, and the content. */
 #include "net/kerberos/login.h"
 #include "tests/fuzz/support.h"
-#include "thrift/transport/sasl_message.h"
+#include "thrift/transport/sasl.h"
 
 #include <fcntl.h>
 #include <gssapi/gssapi_ext.h>

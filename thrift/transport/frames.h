@@ -22,8 +22,9 @@ typedef struct {
 } HgFrames;
 
 extern const HgEnvelopeOps hg_framed_envelope;
+extern const HgEnvelopeOps hg_sasl_envelope;
 
-/* Its functions, for another envelope whose state begins with an HgFrames. */
+/* The first one's functions, for an envelope whose state begins with an HgFrames. */
 HgEvent hg_frames_feed(HgChannel *channel, HgDirection direction, HgSlice input, size_t *used);
 void hg_frames_wrap(HgChannel *channel, HgDirection direction, HgSlice payload, unsigned part,
                     GByteArray *out);

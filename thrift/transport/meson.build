@@ -7,7 +7,6 @@ thrift_sources += files(
   'match.c',
   'proxy_header.c',
   'sasl.c',
-  'sasl_message.c',
   'tap.c',
   'wire.c',
 )

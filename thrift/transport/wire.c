@@ -4,7 +4,6 @@
 #include "thrift/transport/frames.h"
 #include "thrift/transport/http.h"
 #include "thrift/transport/sasl.h"
-#include "thrift/transport/sasl_message.h"
 
 struct HgWire {
     HgChannel channel;
