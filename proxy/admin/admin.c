@@ -22,7 +22,7 @@
 struct HgAdmin {
     HgFiguresSource figures;
     void *data;
-    HgTally *tally;
+    HgCounts *counts;
     HgRecent *recent;
 
     struct evhttp *server;
@@ -96,10 +96,10 @@ static void render(void *data)
 
     if (admin->for_metrics.length)
         answer_all(&admin->for_metrics, "text/plain; version=0.0.4; charset=utf-8",
-                   hg_metrics_text(&figures, admin->tally));
+                   hg_metrics_text(&figures, admin->counts));
     if (admin->for_status.length)
         answer_all(&admin->for_status, "application/json",
-                   hg_status_json(&figures, admin->tally, admin->recent));
+                   hg_status_json(&figures, admin->counts, admin->recent));
     int64_t end = g_get_monotonic_time();
     admin->rested = end + MIN(REST_FACTOR * (end - start), LONGEST_REST);
 }
@@ -241,7 +241,7 @@ HgAdmin *hg_admin_start(HgLoop *loop, const HgEndpoint *endpoint, HgFiguresSourc
     *admin = (HgAdmin){
         .figures = figures,
         .data = data,
-        .tally = g_malloc0(sizeof(HgTally) + hg_method_count() * sizeof(HgHistogram)),
+        .counts = g_malloc0(sizeof(HgCounts) + hg_method_count() * sizeof(HgHistogram)),
         .recent = hg_recent_new(),
         .server = evhttp_new(loop->base),
         .listener = listener,
@@ -279,17 +279,17 @@ void hg_admin_free(HgAdmin *admin)
     event_free(admin->adopt);
     g_queue_clear(&admin->connections);
     hg_recent_free(admin->recent);
-    g_free(admin->tally);
+    g_free(admin->counts);
     g_free(admin);
 }
 
 void hg_admin_note_record(HgAdmin *admin, const HgRecord *record)
 {
-    hg_tally_add_record(admin->tally, record);
+    hg_counts_add_record(admin->counts, record);
     hg_recent_add(admin->recent, record);
 }
 
 void hg_admin_note_call(HgAdmin *admin, const HgCallInfo *call)
 {
-    hg_tally_add_call(admin->tally, call);
+    hg_counts_add_call(admin->counts, call);
 }

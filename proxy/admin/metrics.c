@@ -56,20 +56,20 @@ static void observe(HgHistogram *histogram, int64_t value)
     }
 }
 
-void hg_tally_add_call(HgTally *tally, const HgCallInfo *call)
+void hg_counts_add_call(HgCounts *counts, const HgCallInfo *call)
 {
-    tally->calls++;
-    observe(&tally->latency[hg_method_index(call->header->method)], call->age);
+    counts->calls++;
+    observe(&counts->latency[hg_method_index(call->header->method)], call->age);
     if (call->fence_time > 0)
-        observe(&tally->fence_waits, call->fence_time);
+        observe(&counts->fence_waits, call->fence_time);
 }
 
-void hg_tally_add_record(HgTally *tally, const HgRecord *record)
+void hg_counts_add_record(HgCounts *counts, const HgRecord *record)
 {
-    tally->findings += hg_record_is_finding(record);
-    tally->verdicts[record->mode][record->rule][record->verdict]++;
-    tally->outcomes[record->outcome]++;
-    tally->restores[record->outcome] += record->rule == HG_RULE_RESTORED;
+    counts->findings += hg_record_is_finding(record);
+    counts->verdicts[record->mode][record->rule][record->verdict]++;
+    counts->outcomes[record->outcome]++;
+    counts->restores[record->outcome] += record->rule == HG_RULE_RESTORED;
 }
 
 static double seconds(int64_t microseconds)
@@ -142,17 +142,17 @@ static void note_lock(const HgLockInfo *lock, void *ages)
         note_age(ages, lock->age);
 }
 
-static void write_calls(Writer *out, const HgFigures *figures, const HgTally *tally)
+static void write_calls(Writer *out, const HgFigures *figures, const HgCounts *counts)
 {
     family(out, "calls_total", "Calls that have ended. Unknown methods count as other.");
     for (size_t i = 0; i < hg_method_count(); i++) {
-        if (tally->latency[i].count)
-            labelled(out, "method", hg_method_at(i)->name, tally->latency[i].count);
+        if (counts->latency[i].count)
+            labelled(out, "method", hg_method_at(i)->name, counts->latency[i].count);
     }
     begin(out, "call_duration_seconds", "histogram", "From a call's last byte to its reply's last.");
     for (size_t i = 0; i < hg_method_count(); i++) {
-        if (tally->latency[i].count)
-            histogram(out, hg_method_at(i)->name, &tally->latency[i]);
+        if (counts->latency[i].count)
+            histogram(out, hg_method_at(i)->name, &counts->latency[i]);
     }
 
     Ages calls = {0};
@@ -164,7 +164,7 @@ static void write_calls(Writer *out, const HgFigures *figures, const HgTally *ta
 
 /* Every series is there from the start: Prometheus sees no increase in one that appears with its first event.
  */
-static void write_verdicts(Writer *out, const HgTally *tally)
+static void write_verdicts(Writer *out, const HgCounts *counts)
 {
     family(out, "verdicts_total", "Audit records. In shadow mode, what the guard would have done.");
     for (HgMode mode = HG_MODE_ENFORCE; mode <= HG_MODE_SHADOW; mode++) {
@@ -173,28 +173,28 @@ static void write_verdicts(Writer *out, const HgTally *tally)
                 g_string_append_printf(out->text,
                                        "%s{mode=\"%s\",rule=\"%s\",verdict=\"%s\"} %" G_GUINT64_FORMAT "\n",
                                        out->name, hg_mode_name(mode), hg_rule_name(rule),
-                                       hg_verdict_name(verdict), tally->verdicts[mode][rule][verdict]);
+                                       hg_verdict_name(verdict), counts->verdicts[mode][rule][verdict]);
         }
     }
     single(out, "findings_total", "Records that are neither a pass nor an ordinary conflict.",
-           tally->findings);
+           counts->findings);
     family(out, "outcomes_total", "Audit records, by what became of the call.");
     for (HgOutcome outcome = 0; outcome < HG_OUTCOME_COUNT; outcome++)
-        labelled(out, "outcome", hg_outcome_name(outcome), tally->outcomes[outcome]);
+        labelled(out, "outcome", hg_outcome_name(outcome), counts->outcomes[outcome]);
     static const HgOutcome sent[] = {HG_OUTCOME_APPLIED, HG_OUTCOME_FAILED, HG_OUTCOME_UNKNOWN};
     family(out, "restores_total", "Heads that the guard wrote back over a stale copy, or tried to.");
     for (size_t i = 0; i < G_N_ELEMENTS(sent); i++)
-        labelled(out, "outcome", hg_outcome_name(sent[i]), tally->restores[sent[i]]);
+        labelled(out, "outcome", hg_outcome_name(sent[i]), counts->restores[sent[i]]);
 }
 
-static void write_engine(Writer *out, const HgFigures *figures, const HgTally *tally)
+static void write_engine(Writer *out, const HgFigures *figures, const HgCounts *counts)
 {
     HgEngineStats stats = hg_engine_stats(figures->engine);
     Ages locks = {0};
     hg_engine_each_lock(figures->engine, note_lock, &locks);
 
     begin(out, "fence_wait_seconds", "histogram", "Time in the fence, of the calls that had to wait.");
-    histogram(out, NULL, &tally->fence_waits);
+    histogram(out, NULL, &counts->fence_waits);
     single(out, "fence_waiting_calls", "Calls that wait in the fence now.", stats.waiting);
     single(out, "fence_turns", "Write locks that are taken.", stats.write_locks);
     single(out, "fence_holds", "Read locks that are taken.", stats.read_locks);
@@ -325,14 +325,14 @@ static void write_process(Writer *out, const HgFigures *figures)
                g_ascii_strtod(pages + strcspn(pages, " "), NULL) * (double)sysconf(_SC_PAGESIZE));
 }
 
-GBytes *hg_metrics_text(const HgFigures *figures, const HgTally *tally)
+GBytes *hg_metrics_text(const HgFigures *figures, const HgCounts *counts)
 {
     Writer out = {.text = g_string_new(NULL), .prefix = "hms_guard_"};
 
     write_guard(&out, figures);
-    write_calls(&out, figures, tally);
-    write_verdicts(&out, tally);
-    write_engine(&out, figures, tally);
+    write_calls(&out, figures, counts);
+    write_verdicts(&out, counts);
+    write_engine(&out, figures, counts);
     write_store(&out, figures);
     write_connections(&out, figures);
     write_upstreams(&out, figures);

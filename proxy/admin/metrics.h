@@ -20,9 +20,9 @@ typedef struct {
     uint64_t restores[HG_OUTCOME_COUNT];
     HgHistogram fence_waits; /* of the calls that waited at all */
     HgHistogram latency[];   /* by hg_method_index */
-} HgTally;
+} HgCounts;
 
-void hg_tally_add_call(HgTally *tally, const HgCallInfo *call);
-void hg_tally_add_record(HgTally *tally, const HgRecord *record);
+void hg_counts_add_call(HgCounts *counts, const HgCallInfo *call);
+void hg_counts_add_record(HgCounts *counts, const HgRecord *record);
 
-GBytes *hg_metrics_text(const HgFigures *figures, const HgTally *tally);
+GBytes *hg_metrics_text(const HgFigures *figures, const HgCounts *counts);

@@ -403,12 +403,12 @@ static json_t *cluster_of(const HgFigures *figures)
                      show_text(hg_slice_of(cluster.leader)), "members", members);
 }
 
-static json_t *totals_of(const HgFigures *figures, const HgTally *tally, size_t calls, size_t locks)
+static json_t *totals_of(const HgFigures *figures, const HgCounts *counts, size_t calls, size_t locks)
 {
     HgEngineStats engine = hg_engine_stats(figures->engine);
     uint64_t commits = 0;
     for (HgMode mode = 0; mode < HG_MODE_COUNT; mode++)
-        commits += tally->verdicts[mode][HG_RULE_COMMIT][HG_VERDICT_PASS];
+        commits += counts->verdicts[mode][HG_RULE_COMMIT][HG_VERDICT_PASS];
     size_t connections = 0;
     for (HgService service = 0; service < HG_SERVICE_COUNT; service++)
         connections += figures->sessions.open[service];
@@ -417,9 +417,9 @@ static json_t *totals_of(const HgFigures *figures, const HgTally *tally, size_t 
         const char *name;
         uint64_t value;
     } totals[] = {
-        {"calls", tally->calls},
+        {"calls", counts->calls},
         {"commits", commits},
-        {"findings", tally->findings},
+        {"findings", counts->findings},
         {"connections", connections},
         {"unguarded_connections", figures->sessions.open[HG_SERVICE_UNGUARDED]},
         {"calls_in_flight", calls},
@@ -436,7 +436,7 @@ static json_t *totals_of(const HgFigures *figures, const HgTally *tally, size_t 
     return object;
 }
 
-GBytes *hg_status_json(const HgFigures *figures, const HgTally *tally, const HgRecent *recent)
+GBytes *hg_status_json(const HgFigures *figures, const HgCounts *counts, const HgRecent *recent)
 {
     Listing calls = {json_array(), 0};
     Listing locks = {json_array(), 0};
@@ -449,7 +449,7 @@ GBytes *hg_status_json(const HgFigures *figures, const HgTally *tally, const HgR
         show_text(hg_slice_of(g_get_host_name())), "time", hg_json_time(figures->now.wall), "uptime_seconds",
         show_seconds(figures->now.steady - figures->started.steady), "mode", hg_mode_name(policy->mode),
         "scopes", (int)policy->scopes->len, "ready", !figures->not_ready_reason, "draining",
-        figures->draining, "totals", totals_of(figures, tally, calls.total, locks.total), "upstreams",
+        figures->draining, "totals", totals_of(figures, counts, calls.total, locks.total), "upstreams",
         upstreams_of(figures), "cluster", cluster_of(figures), "calls", calls.rows, "locks", locks.rows);
     json_object_set_new(status, "damaged", damaged_of(figures));
     json_object_set_new(status, "busiest_tables", busiest_of(figures->busiest_tables));

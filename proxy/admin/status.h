@@ -12,7 +12,7 @@ void hg_recent_free(HgRecent *recent);
 void hg_recent_add(HgRecent *recent, const HgRecord *record);
 
 /* The status page's JSON. Its lists have fixed bounds. */
-GBytes *hg_status_json(const HgFigures *figures, const HgTally *tally, const HgRecent *recent);
+GBytes *hg_status_json(const HgFigures *figures, const HgCounts *counts, const HgRecent *recent);
 
 /* The page's files. */
 extern const char hg_status_html[];
