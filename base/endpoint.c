@@ -5,11 +5,6 @@ char *hg_endpoint_text(const HgEndpoint *endpoint)
     return g_strdup_printf(strchr(endpoint->host, ':') ? "[%s]:%u" : "%s:%u", endpoint->host, endpoint->port);
 }
 
-bool hg_endpoint_equal(const HgEndpoint *a, const HgEndpoint *b)
-{
-    return a->port == b->port && g_ascii_strcasecmp(a->host, b->host) == 0;
-}
-
 static void clear_endpoint(gpointer endpoint)
 {
     g_free(((HgEndpoint *)endpoint)->host);
@@ -26,7 +21,8 @@ GArray *hg_endpoints_new(void)
 bool hg_endpoints_contain(const GArray *endpoints, const HgEndpoint *endpoint)
 {
     for (guint i = 0; i < endpoints->len; i++) {
-        if (hg_endpoint_equal(&g_array_index(endpoints, HgEndpoint, i), endpoint))
+        const HgEndpoint *each = &g_array_index(endpoints, HgEndpoint, i);
+        if (each->port == endpoint->port && g_ascii_strcasecmp(each->host, endpoint->host) == 0)
             return true;
     }
     return false;

@@ -11,8 +11,6 @@ typedef struct {
 /* HOST:PORT, or [HOST]:PORT for an IPv6 address. */
 char *hg_endpoint_text(const HgEndpoint *endpoint);
 
-bool hg_endpoint_equal(const HgEndpoint *a, const HgEndpoint *b);
-
 /* An empty array of HgEndpoint that frees its hosts. */
 GArray *hg_endpoints_new(void);
 

@@ -13,11 +13,6 @@
 /* Past this many kinds of failure, the one that has been absent for longest is forgotten. */
 #define KINDS_MAX 1024
 
-struct HgLog {
-    HgSpool *spool;
-    guint handler;
-};
-
 typedef struct {
     char *kind;
     char *line; /* the latest */
@@ -27,7 +22,9 @@ typedef struct {
     GList link;
 } Failure;
 
-/* One for the process, as its standard error is. */
+/* These are one for the process, as its standard error is. */
+static HgSpool *spool;
+static guint handler;
 static struct {
     GMutex lock;
     GHashTable *by_kind;
@@ -112,16 +109,15 @@ void hg_log_counts(void)
 }
 
 static void on_message(const char *domain G_GNUC_UNUSED, GLogLevelFlags level, const char *message,
-                       gpointer data)
+                       gpointer data G_GNUC_UNUSED)
 {
-    const HgLog *log = data;
     g_autoptr(GString) line = g_string_new(NULL);
 
     g_string_printf(line, "%s hms-guard: %s", hg_time_text(g_get_real_time()).text,
                     level & G_LOG_LEVEL_WARNING ? "warning: " : "");
     hg_text_append(line, hg_slice_of(message));
     g_string_append_c(line, '\n');
-    hg_spool_add(log->spool, hg_slice_of_string(line));
+    hg_spool_add(spool, hg_slice_of_string(line));
 }
 
 static void on_libevent_message(int severity, const char *message)
@@ -130,21 +126,16 @@ static void on_libevent_message(int severity, const char *message)
         hg_log_failure(NULL, "libevent: %s", message);
 }
 
-HgLog *hg_log_start(void)
+void hg_log_start(void)
 {
-    HgLog *log = g_new(HgLog, 1);
-
-    log->spool = hg_spool_adopt(NULL, STDERR_FILENO, CAPACITY);
-    log->handler =
-        g_log_set_handler(G_LOG_DOMAIN, G_LOG_LEVEL_MESSAGE | G_LOG_LEVEL_WARNING, on_message, log);
+    spool = hg_spool_adopt(NULL, STDERR_FILENO, CAPACITY);
+    handler = g_log_set_handler(G_LOG_DOMAIN, G_LOG_LEVEL_MESSAGE | G_LOG_LEVEL_WARNING, on_message, NULL);
     event_set_log_callback(on_libevent_message);
-    return log;
 }
 
-void hg_log_stop(HgLog *log)
+void hg_log_stop(void)
 {
     hg_log_recovered("");
-    g_log_remove_handler(G_LOG_DOMAIN, log->handler);
-    hg_spool_close(log->spool, FLUSH_TIMEOUT);
-    g_free(log);
+    g_log_remove_handler(G_LOG_DOMAIN, handler);
+    hg_spool_close(g_steal_pointer(&spool), FLUSH_TIMEOUT);
 }

@@ -7,13 +7,11 @@
 /* The time between two calls of hg_log_counts. */
 #define HG_LOG_COUNT_INTERVAL G_TIME_SPAN_MINUTE
 
-typedef struct HgLog HgLog;
-
 /* Takes over the program's g_message and g_warning, and libevent's. */
-HgLog *hg_log_start(void);
+void hg_log_start(void);
 
 /* Writes the counts and what is queued, and gives them back. No other thread may be logging. */
-void hg_log_stop(HgLog *log);
+void hg_log_stop(void);
 
 /* Warns of a failure that may repeat: the first of its kind is logged, and the others are counted. `kind` is
  * the line without what differs each time, such as a port; NULL stands for the line itself. Any thread may

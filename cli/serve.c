@@ -154,11 +154,11 @@ static HgExit run_daemon(const HgConfigSources *sources, GError **error)
     (void)signal(SIGPIPE, SIG_IGN);
     raise_file_limit();
 
-    HgLog *log = hg_log_start();
+    hg_log_start();
     Daemon daemon = {.sources = sources, .guard = hg_guard_new(config, error)};
     bool served = daemon.guard && serve(&daemon, error);
     g_clear_pointer(&daemon.guard, hg_guard_free);
-    hg_log_stop(log);
+    hg_log_stop();
     return served ? HG_EXIT_OK : HG_EXIT_TROUBLE;
 }
 
