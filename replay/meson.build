@@ -1,1 +1,1 @@
-replay_sources += files('merge.c', 'replay.c', 'resend.c', 'source.c', 'tally.c', 'tcp.c', 'views.c')
+replay_sources += files('merge.c', 'replay.c', 'resend.c', 'source.c', 'tcp.c', 'totals.c', 'views.c')

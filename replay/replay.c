@@ -1,7 +1,7 @@
 #include "replay/replay.h"
 
 #include "audit/capture/note.h"
-#include "replay/tally.h"
+#include "replay/totals.h"
 #include "rules/observer.h"
 #include "thrift/transport/proxy_header.h"
 
@@ -24,7 +24,7 @@ typedef struct {
     uint64_t connections;
     GError *resend_failure;
     int64_t progress_due; /* 0 until some is shown */
-    HgTally tally;
+    HgTotals totals;
 } Replay;
 
 typedef enum {
@@ -59,7 +59,7 @@ static int server_side(const Connection *connection)
     if (peers->client != HG_SIDE_UNKNOWN)
         return !peers->client;
     for (int side = 0; side < 2; side++)
-        if (connection->replay->tally.is_metastore[peers->ends[side].port])
+        if (connection->replay->totals.is_metastore[peers->ends[side].port])
             return side;
     return peers->ends[1].port < peers->ends[0].port;
 }
@@ -71,7 +71,7 @@ static uint16_t server_port(const Connection *connection)
 
 static bool is_metastore(const Connection *connection)
 {
-    return connection->replay->tally.is_metastore[server_port(connection)];
+    return connection->replay->totals.is_metastore[server_port(connection)];
 }
 
 static HgCaller *caller_of(Connection *connection)
@@ -91,7 +91,7 @@ static void call_arrived(const HgMessage *call, void *data)
     /* The rest of the catalogue, such as shutdown and getOption, is common to many services. */
     const HgMethod *method = call->header.method;
     if (hg_method_is_known(method) && (method->kind != HG_METHOD_OTHER || strchr(method->name, '_')))
-        connection->replay->tally.is_metastore[server_port(connection)] = true;
+        connection->replay->totals.is_metastore[server_port(connection)] = true;
 }
 
 static void call_ended(const HgMessage *call, const HgMessage *reply, void *data)
@@ -306,7 +306,7 @@ static void take_note(void *data, HgSlice text)
     if (!connection->peers.by_guard)
         return;
     if (note.too_new) {
-        connection->replay->tally.too_new |= is_metastore(connection);
+        connection->replay->totals.too_new |= is_metastore(connection);
         leave(connection, IGNORING);
         return;
     }
@@ -369,7 +369,7 @@ static void *open_connection(void *data, const HgTcpPeers *peers)
     if (port && server_port(connection) != port)
         connection->state = IGNORING;
     else if (peers->by_guard)
-        replay->tally.is_metastore[server_port(connection)] = true;
+        replay->totals.is_metastore[server_port(connection)] = true;
     return connection;
 }
 
@@ -378,8 +378,8 @@ static void close_connection(void *data)
     Connection *connection = data;
     leave(connection, IGNORING);
     settle_hidden_write(connection);
-    hg_tally_add(&connection->replay->tally, server_port(connection), &connection->traffic,
-                 connection->problem);
+    hg_totals_add(&connection->replay->totals, server_port(connection), &connection->traffic,
+                  connection->problem);
     g_clear_pointer(&connection->resending, hg_client_free);
     g_clear_pointer(&connection->wire, hg_wire_free);
     g_clear_pointer(&connection->caller, hg_caller_unref);
@@ -411,9 +411,9 @@ static const HgTcpHooks HOOKS = {
 static void take_record(const HgRecord *record, void *data)
 {
     Replay *replay = data;
-    replay->tally.jumps += record->rule == HG_RULE_UNCHECKED && record->outcome == HG_OUTCOME_APPLIED &&
-                           record->stored_location.data && record->sent_location.data &&
-                           !hg_slice_equal(record->stored_location, record->sent_location);
+    replay->totals.jumps += record->rule == HG_RULE_UNCHECKED && record->outcome == HG_OUTCOME_APPLIED &&
+                            record->stored_location.data && record->sent_location.data &&
+                            !hg_slice_equal(record->stored_location, record->sent_location);
     HgRecord shown = *record;
     /* A touch of a table that an unseen write has changed seems to bring those changes itself. */
     if (record->rule == HG_RULE_ACCESS_TIME && hg_tcp_foresees_gap(replay->tcp, gap_may_hide_write)) {
@@ -427,36 +427,36 @@ static void take_record(const HgRecord *record, void *data)
 
 static void take_packet(Replay *replay, const HgPacket *packet)
 {
-    HgTally *tally = &replay->tally;
+    HgTotals *totals = &replay->totals;
     HgSegment segment;
     HgSkip skip = hg_segment_parse(packet->link, packet->frame, packet->length, &segment);
-    tally->packets++;
-    tally->skipped[skip]++;
+    totals->packets++;
+    totals->skipped[skip]++;
     if (packet->frame.len < packet->length) {
-        tally->cut_packets++;
-        tally->snap_length = packet->frame.len;
+        totals->cut_packets++;
+        totals->snap_length = packet->frame.len;
     }
     if (skip == HG_SKIP_LINK)
-        tally->unknown_link = packet->link;
+        totals->unknown_link = packet->link;
     if (skip != HG_SKIP_NONE)
         return;
     segment.time = packet->time;
     segment.origin = packet->origin;
-    if (!tally->port || segment.source.port == tally->port || segment.destination.port == tally->port)
+    if (!totals->port || segment.source.port == totals->port || segment.destination.port == totals->port)
         hg_tcp_add(replay->tcp, &segment);
     else
-        tally->other_ports++;
+        totals->other_ports++;
 }
 
 static void show_progress(Replay *replay, const HgMerge *packets)
 {
-    if (replay->tally.packets % PACKETS_PER_PROGRESS != 0 || g_get_monotonic_time() < replay->progress_due)
+    if (replay->totals.packets % PACKETS_PER_PROGRESS != 0 || g_get_monotonic_time() < replay->progress_due)
         return;
     replay->progress_due = g_get_monotonic_time() + PROGRESS_INTERVAL;
     double share = hg_merge_progress(packets);
     if (share >= 0)
         g_printerr("%.0f%%, ", share * 100);
-    g_printerr("%" PRIu64 " packets" ERASE_LINE "\r", replay->tally.packets);
+    g_printerr("%" PRIu64 " packets" ERASE_LINE "\r", replay->totals.packets);
     /* This waits in the buffer, and so wipes the progress just before the report's next line. */
     if (isatty(STDOUT_FILENO))
         (void)fputs(ERASE_LINE, stdout);
@@ -469,7 +469,7 @@ bool hg_replay(HgMerge *packets, const HgReplaySetup *setup, HgReport *report, G
         hg_engine_new(setup->policy, true, &(HgEngineHooks){.record = take_record, .data = &replay});
     replay.engine = engine;
     replay.tcp = hg_tcp_new(&HOOKS, &replay);
-    hg_tally_init(&replay.tally, setup->port);
+    hg_totals_init(&replay.totals, setup->port);
 
     g_autoptr(GError) failure = NULL;
     for (const HgPacket *packet; !replay.resend_failure && (packet = hg_merge_next(packets, &failure));) {
@@ -477,13 +477,13 @@ bool hg_replay(HgMerge *packets, const HgReplaySetup *setup, HgReport *report, G
         if (setup->shows_progress)
             show_progress(&replay, packets);
     }
-    replay.tally.repeats = hg_tcp_finish(replay.tcp);
-    replay.tally.cut_files = hg_merge_cut_off(packets);
+    replay.totals.repeats = hg_tcp_finish(replay.tcp);
+    replay.totals.cut_files = hg_merge_cut_off(packets);
     if (replay.progress_due)
         g_printerr(ERASE_LINE);
 
     HgSummary *summary = hg_report_summary(report);
-    g_autofree char *doubt = hg_tally_finish(&replay.tally, summary);
+    g_autofree char *doubt = hg_totals_finish(&replay.totals, summary);
     if (setup->resend)
         hg_resender_count(setup->resend);
     g_autoptr(GError) resend_failure = replay.resend_failure;

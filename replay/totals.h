@@ -31,13 +31,13 @@ typedef struct {
     /* A port may turn out to be a metastore's only after some of its connections have ended. */
     GHashTable *by_port;
     bool is_metastore[UINT16_MAX + 1];
-} HgTally;
+} HgTotals;
 
-void hg_tally_init(HgTally *tally, uint16_t port);
+void hg_totals_init(HgTotals *totals, uint16_t port);
 
 /* Adds one connection to a server's `port`. `problem` says why it was encrypted or unreadable, or is NULL. */
-void hg_tally_add(HgTally *tally, uint16_t port, const HgTraffic *traffic, const char *problem);
+void hg_totals_add(HgTotals *totals, uint16_t port, const HgTraffic *traffic, const char *problem);
 
-/* Adds the counts and warnings to `summary`, and clears the tally. Returns why a run that found nothing must
+/* Adds the counts and warnings to `summary`, and clears the totals. Returns why a run that found nothing must
  * not count as a pass, or NULL. */
-char *hg_tally_finish(HgTally *tally, HgSummary *summary);
+char *hg_totals_finish(HgTotals *totals, HgSummary *summary);
