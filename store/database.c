@@ -137,14 +137,14 @@ static bool report(HgDatabase *database, GError **error)
     return false;
 }
 
-static void run_script(HgDatabase *database, const char *sql)
+void hg_database_run_script(HgDatabase *database, const char *sql)
 {
     if (!database->fault)
         check(database, sqlite3_exec(database->connection, sql, NULL, NULL, NULL));
 }
 
-/* NULL after a fault. `sql` must be a constant. Parameters that it lacks are refused, which does no harm. */
-static sqlite3_stmt *prepare(HgDatabase *database, const char *sql, const HgOperation *with)
+/* Parameters that a statement lacks are refused, which does no harm. */
+sqlite3_stmt *hg_database_prepare(HgDatabase *database, const char *sql, const HgOperation *with)
 {
     sqlite3_stmt *statement = g_hash_table_lookup(database->prepared, sql);
 
@@ -165,8 +165,7 @@ static sqlite3_stmt *prepare(HgDatabase *database, const char *sql, const HgOper
     return statement;
 }
 
-/* Must be called until it says no. */
-static bool next_row(HgDatabase *database, sqlite3_stmt *statement)
+bool hg_database_next_row(HgDatabase *database, sqlite3_stmt *statement)
 {
     errno = 0;
     int code = statement ? sqlite3_step(statement) : SQLITE_DONE;
@@ -177,17 +176,21 @@ static bool next_row(HgDatabase *database, sqlite3_stmt *statement)
     return code == SQLITE_ROW;
 }
 
-/* Gives the first column of the last row, or 0. */
-static int64_t run(HgDatabase *database, const char *sql, const HgOperation *with)
+int64_t hg_database_finish(HgDatabase *database, sqlite3_stmt *statement)
 {
     int64_t result = 0;
 
-    for (sqlite3_stmt *statement = prepare(database, sql, with); next_row(database, statement);)
+    while (hg_database_next_row(database, statement))
         result = sqlite3_column_int64(statement, 0);
     return result;
 }
 
-static HgSlice column(sqlite3_stmt *statement, int index)
+static int64_t run(HgDatabase *database, const char *sql, const HgOperation *with)
+{
+    return hg_database_finish(database, hg_database_prepare(database, sql, with));
+}
+
+HgSlice hg_database_column(sqlite3_stmt *statement, int index)
 {
     const char *data = sqlite3_column_blob(statement, index);
 
@@ -230,20 +233,23 @@ GBytes *hg_database_load(HgDatabase *database, const HgName *name, bool after_ga
     if (name)
         with = hg_operation_on(0, name, after_gap);
     for (const Query *query = name ? table_queries : summary_queries; query->sql; query++) {
-        for (sqlite3_stmt *row = prepare(database, query->sql, &with); next_row(database, row);)
-            hg_change_add(&loaded, (HgOperation){query->kind, column(row, 4), column(row, 3), column(row, 2),
-                                                 (uint64_t)sqlite3_column_int64(row, 1), column(row, 0)});
+        for (sqlite3_stmt *row = hg_database_prepare(database, query->sql, &with);
+             hg_database_next_row(database, row);)
+            hg_change_add(&loaded,
+                          (HgOperation){query->kind, hg_database_column(row, 4), hg_database_column(row, 3),
+                                        hg_database_column(row, 2), (uint64_t)sqlite3_column_int64(row, 1),
+                                        hg_database_column(row, 0)});
     }
     return hg_coder_seal(&loaded);
 }
 
 GBytes *hg_database_position(HgDatabase *database)
 {
-    sqlite3_stmt *row = prepare(database, "SELECT position FROM store LIMIT 1", &no_parameters);
+    sqlite3_stmt *row = hg_database_prepare(database, "SELECT position FROM store LIMIT 1", &no_parameters);
     GBytes *position = NULL;
 
-    while (next_row(database, row)) {
-        HgSlice bytes = column(row, 0);
+    while (hg_database_next_row(database, row)) {
+        HgSlice bytes = hg_database_column(row, 0);
         position = bytes.len ? g_bytes_new(bytes.data, bytes.len) : NULL;
     }
     return position;
@@ -252,12 +258,6 @@ GBytes *hg_database_position(HgDatabase *database)
 void hg_database_set_position(HgDatabase *database, HgSlice position)
 {
     run(database, "UPDATE store SET position = ?5", &(HgOperation){.data = position});
-}
-
-void hg_database_lend(HgDatabase *database, int (*work)(sqlite3 *connection, void *data), void *data)
-{
-    if (!database->fault)
-        check(database, work(database->connection, data));
 }
 
 static int64_t count_pages(HgDatabase *database)
@@ -336,20 +336,21 @@ static bool set_up(HgDatabase *database, HgLastStop *last_stop, GError **error)
         return false;
     }
     if (format < 1)
-        run_script(database, "PRAGMA synchronous = OFF; PRAGMA page_size = " G_STRINGIFY(
-                                 PAGE_BYTES) "; PRAGMA auto_vacuum = INCREMENTAL");
-    run_script(database, "PRAGMA journal_mode = WAL; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY");
-    run_script(database, log_limit);
+        hg_database_run_script(database, "PRAGMA synchronous = OFF; PRAGMA page_size = " G_STRINGIFY(
+                                             PAGE_BYTES) "; PRAGMA auto_vacuum = INCREMENTAL");
+    hg_database_run_script(
+        database, "PRAGMA journal_mode = WAL; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY");
+    hg_database_run_script(database, log_limit);
     sqlite3_wal_hook(database->connection, note_log_length, database);
 
     hg_database_begin(database, true);
     if (format < 1)
-        run_script(database, schema);
+        hg_database_run_script(database, schema);
     *last_stop = note_start(database);
     if (format < 1)
         *last_stop = HG_LAST_STOP_NONE;
     run(database, "COMMIT", &no_parameters);
-    run_script(database, "PRAGMA synchronous = NORMAL");
+    hg_database_run_script(database, "PRAGMA synchronous = NORMAL");
     measure(database);
     /* The limit may have been lowered. */
     if (count_pages(database) > database->file_pages_max)
@@ -391,7 +392,7 @@ void hg_database_close(HgDatabase *database, bool orderly)
 {
     /* The log is replayed in order, so after a reboot whoever finds this finds all that came before. */
     if (orderly && checkpoint(database, NULL))
-        run_script(database, "UPDATE store SET running_since_boot = NULL");
+        hg_database_run_script(database, "UPDATE store SET running_since_boot = NULL");
     g_clear_error(&database->fault);
     g_hash_table_unref(database->prepared);
     sqlite3_close(database->connection);

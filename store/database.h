@@ -61,8 +61,14 @@ GBytes *hg_database_load(HgDatabase *database, const HgName *name, bool after_ga
 GBytes *hg_database_position(HgDatabase *database);
 void hg_database_set_position(HgDatabase *database, HgSlice position);
 
-/* Lends the connection to `work`, which returns SQLite's code. */
-void hg_database_lend(HgDatabase *database, int (*work)(sqlite3 *connection, void *data), void *data);
+/* For tables other than the ledger's. A statement is kept by the address of `sql`, which must be a constant.
+ * Its first five parameters become the catalog, database, name, number and data of `with`. It is NULL after a
+ * fault, and must be stepped to its end or reset. Finishing gives the first column of the last row, or 0. */
+void hg_database_run_script(HgDatabase *database, const char *sql);
+sqlite3_stmt *hg_database_prepare(HgDatabase *database, const char *sql, const HgOperation *with);
+bool hg_database_next_row(HgDatabase *database, sqlite3_stmt *statement);
+int64_t hg_database_finish(HgDatabase *database, sqlite3_stmt *statement);
+HgSlice hg_database_column(sqlite3_stmt *statement, int index);
 
 /* Between transactions: if enough has been written, removes the tables that do not fit and empties the
  * write-ahead log into the file. Says whether it was time for that, even if it failed. */

@@ -200,7 +200,7 @@ static void run_job(HgStore *store, Job *job, bool lost)
     if (job->kind == JOB_LOAD)
         job->bytes = hg_database_load(store->database, job->name, lost);
     else if (job->kind == JOB_TASK)
-        hg_database_lend(store->database, job->task.run, job->task.data);
+        job->task.run(store->database, job->task.data);
     else if (job->kind == JOB_GAP)
         hg_database_mark_gap(store->database);
     else

@@ -32,8 +32,8 @@ typedef struct {
 
 /* Work on other tables than the ledger's. */
 typedef struct {
-    int (*run)(sqlite3 *connection, void *data); /* on the thread, in a transaction; gives SQLite's code */
-    void (*done)(void *data, bool committed);    /* on the loop; at once if the queue is full. May be NULL */
+    void (*run)(HgDatabase *database, void *data); /* on the thread, in a transaction */
+    void (*done)(void *data, bool committed); /* on the loop; at once if the queue is full. May be NULL */
     void *data;
     size_t size; /* of the memory that it takes while it is queued */
 } HgStoreTask;

@@ -1,7 +1,6 @@
 #include "store/usage.h"
 
 #include "base/text.h"
-#include "store/database.h"
 
 #include <errno.h>
 #include <sys/stat.h>
@@ -34,39 +33,26 @@ static const char schema[] =
     "  BEGIN UPDATE usage_totals SET bytes = bytes - " BYTES("old") "; END";
 // clang-format on
 
-typedef enum {
-    SQL_FIND,
-    SQL_PUT,
-    SQL_END,
-    SQL_END_DATABASE,
-    SQL_EVICT,
-    SQL_EXTEND_PERIOD,
-    SQL_ADD_PERIOD,
-    SQL_EVICT_PERIODS,
-    SQL_IS_LAST_BATCH,
-    SQL_SET_LAST_BATCH,
-    SQL_COUNT,
-} Sql;
-
+/* Their first parameters are those of hg_database_prepare. */
 #define IN_DATABASE " WHERE ended = 0 AND catalog = ?1 AND db = ?2"
 
+static const char find_row[] = "SELECT data FROM usage" IN_DATABASE " AND name = ifnull(?3, '')";
+static const char put_row[] =
+    "INSERT INTO usage (catalog, db, name, ended, latest, data) VALUES (?1, ?2, ifnull(?3, ''), 0, ?4, ?5)"
+    " ON CONFLICT DO UPDATE SET latest = ?4, data = ?5";
+static const char evict_row[] =
+    "DELETE FROM usage WHERE rowid = (SELECT rowid FROM usage ORDER BY latest LIMIT 1)"
+    " AND (SELECT bytes FROM usage_totals) > ?4 RETURNING max(latest, ended)";
+
 /* A row ends after all that it holds, even if the clock was set back. */
-static const char *const statements[SQL_COUNT] = {
-    [SQL_FIND] = "SELECT data FROM usage" IN_DATABASE " AND name = ?3",
-    [SQL_PUT] = ("INSERT INTO usage (catalog, db, name, ended, latest, data) VALUES (?1, ?2, ?3, 0, ?4, ?5)"
-                 " ON CONFLICT DO UPDATE SET latest = ?4, data = ?5"),
-    [SQL_END] = ("UPDATE OR IGNORE usage SET ended = latest, new_db = ?5, new_name = ?6" IN_DATABASE
-                 " AND name = ?3"),
-    [SQL_END_DATABASE] = "UPDATE OR IGNORE usage SET ended = max(latest, ?4)" IN_DATABASE,
-    [SQL_EVICT] = ("DELETE FROM usage WHERE rowid = (SELECT rowid FROM usage ORDER BY latest LIMIT 1)"
-                   " AND (SELECT bytes FROM usage_totals) > ?1 RETURNING max(latest, ended)"),
-    [SQL_EXTEND_PERIOD] = ("UPDATE usage_periods SET ended = ?3 WHERE kind = ?1 AND members = ?4"
-                           " AND ended BETWEEN ?2 - ?5 AND min(?2 + ?5, ?3) RETURNING 1"),
-    [SQL_ADD_PERIOD] = "INSERT INTO usage_periods VALUES (?1, ?2, ?3, ?4)",
-    [SQL_EVICT_PERIODS] = "DELETE FROM usage_periods WHERE ended < ?1",
-    [SQL_IS_LAST_BATCH] = "SELECT batch = ?1 FROM usage_totals",
-    [SQL_SET_LAST_BATCH] = "UPDATE usage_totals SET batch = ?1",
-};
+static const char end_table[] =
+    "UPDATE OR IGNORE usage SET ended = latest, new_db = ?6, new_name = ?7" IN_DATABASE " AND name = ?3";
+static const char end_database[] = "UPDATE OR IGNORE usage SET ended = max(latest, ?4)" IN_DATABASE;
+
+/* These take a period's four numbers instead, and the slack. */
+static const char extend_period[] = "UPDATE usage_periods SET ended = ?3 WHERE kind = ?1 AND members = ?4"
+                                    " AND ended BETWEEN ?2 - ?5 AND min(?2 + ?5, ?3) RETURNING 1";
+static const char add_period[] = "INSERT INTO usage_periods VALUES (?1, ?2, ?3, ?4)";
 
 guint hg_use_hash(gconstpointer key)
 {
@@ -109,59 +95,15 @@ void hg_use_free(void *data)
     g_free(use);
 }
 
-static HgSlice column(sqlite3_stmt *statement, int index)
-{
-    const char *data = sqlite3_column_blob(statement, index);
+/* Writing, on the store's thread. */
 
-    return (HgSlice){data, (size_t)sqlite3_column_bytes(statement, index)};
+static int64_t run(HgDatabase *database, const char *sql, int64_t number)
+{
+    return hg_database_finish(database,
+                              hg_database_prepare(database, sql, &(HgOperation){.number = (uint64_t)number}));
 }
 
-/* Writing, on the store's thread. After a fault, no statement runs. */
-
-typedef struct {
-    sqlite3_stmt *prepared[SQL_COUNT];
-    int code;
-} Writer;
-
-static bool step(Writer *writer, sqlite3_stmt *statement)
-{
-    int code = writer->code == SQLITE_OK ? sqlite3_step(statement) : writer->code;
-
-    writer->code = code == SQLITE_ROW || code == SQLITE_DONE ? SQLITE_OK : code;
-    return code == SQLITE_ROW;
-}
-
-/* Binds the first parameters, and gives the first column of the last row, or 0. */
-static int64_t run(Writer *writer, Sql sql, const int64_t *numbers, int count)
-{
-    sqlite3_stmt *statement = writer->prepared[sql];
-    int64_t result = 0;
-
-    for (int i = 0; i < count; i++)
-        sqlite3_bind_int64(statement, i + 1, numbers[i]);
-    while (step(writer, statement))
-        result = sqlite3_column_int64(statement, 0);
-    sqlite3_reset(statement);
-    return result;
-}
-
-static void bind_text(sqlite3_stmt *statement, int index, HgSlice text)
-{
-    sqlite3_bind_text(statement, index, text.data, (int)text.len, SQLITE_STATIC);
-}
-
-static sqlite3_stmt *bind_name(const Writer *writer, Sql sql, const HgName *name, int64_t time)
-{
-    sqlite3_stmt *statement = writer->prepared[sql];
-
-    bind_text(statement, 1, name->catalog);
-    bind_text(statement, 2, name->database);
-    bind_text(statement, 3, name->table.data ? name->table : HG_LITERAL(""));
-    sqlite3_bind_int64(statement, 4, time);
-    return statement;
-}
-
-static void write_use(Writer *writer, const HgUse *use)
+static void write_use(HgDatabase *database, const HgUse *use)
 {
     HgTableUse sum = {use->first_use, use->created, .last_write = use->last_write};
     HgReader reader = {hg_slice_up_to(hg_slice_of_bytes(use->user), USER_MAX), use->address, use->reads,
@@ -169,12 +111,13 @@ static void write_use(Writer *writer, const HgUse *use)
     if (use->reads)
         hg_table_use_add_reader(&sum, reader);
     else
-        sum.others = reader;
+        hg_reader_add(&sum.others, &reader);
 
-    sqlite3_stmt *found = bind_name(writer, SQL_FIND, use->name, 0);
+    HgOperation with = hg_operation_on(0, use->name, 0);
+    sqlite3_stmt *found = hg_database_prepare(database, find_row, &with);
     HgTableUse stored;
-    if (step(writer, found)) {
-        if (hg_table_use_decode(column(found, 0), &stored))
+    if (hg_database_next_row(database, found)) {
+        if (hg_table_use_decode(hg_database_column(found, 0), &stored))
             hg_table_use_add(&sum, &stored);
         else /* Anybody may have read it. */
             hg_reader_add(&sum.others, &(HgReader){.last_read = use->first_use});
@@ -182,64 +125,66 @@ static void write_use(Writer *writer, const HgUse *use)
     g_autoptr(GBytes) encoded = hg_table_use_encode(&sum);
     sqlite3_reset(found);
 
-    HgSlice data = hg_slice_of_bytes(encoded);
-    sqlite3_bind_blob64(bind_name(writer, SQL_PUT, use->name, hg_table_use_latest(&sum)), 5, data.data,
-                        data.len, SQLITE_STATIC);
-    run(writer, SQL_PUT, NULL, 0);
+    with.number = (uint64_t)hg_table_use_latest(&sum);
+    with.data = hg_slice_of_bytes(encoded);
+    hg_database_finish(database, hg_database_prepare(database, put_row, &with));
 }
 
-static void write_end(Writer *writer, const HgUse *use)
+static void write_end(HgDatabase *database, const HgUse *use)
 {
-    Sql sql = use->name->table.data ? SQL_END : SQL_END_DATABASE;
-    sqlite3_stmt *statement = bind_name(writer, sql, use->name, use->last_write);
+    HgOperation with = hg_operation_on(0, use->name, (uint64_t)use->last_write);
+    sqlite3_stmt *statement = hg_database_prepare(database, with.name.data ? end_table : end_database, &with);
+    HgName next = use->new_name ? *use->new_name : (HgName){0};
 
-    bind_text(statement, 5, use->new_name ? use->new_name->database : HG_NO_SLICE);
-    bind_text(statement, 6, use->new_name ? use->new_name->table : HG_NO_SLICE);
-    run(writer, sql, NULL, 0);
+    sqlite3_bind_text(statement, 6, next.database.data, (int)next.database.len, SQLITE_STATIC);
+    sqlite3_bind_text(statement, 7, next.table.data, (int)next.table.len, SQLITE_STATIC);
+    hg_database_finish(database, statement);
 }
 
-static void write_period(Writer *writer, HgPeriod period)
+static bool run_on_period(HgDatabase *database, const char *sql, HgPeriod period)
 {
     const int64_t values[] = {period.kind, period.began, period.ended, period.members,
                               period.kind > HG_PERIOD_STOPPED ? TROUBLE_SLACK : 0};
+    sqlite3_stmt *statement = hg_database_prepare(database, sql, &(HgOperation){0});
 
-    if (!run(writer, SQL_EXTEND_PERIOD, values, G_N_ELEMENTS(values)))
-        run(writer, SQL_ADD_PERIOD, values, G_N_ELEMENTS(values) - 1);
+    for (int i = 0; i < (int)G_N_ELEMENTS(values); i++)
+        sqlite3_bind_int64(statement, i + 1, values[i]);
+    return hg_database_finish(database, statement);
 }
 
-static void evict(Writer *writer, int64_t limit)
+static void write_period(HgDatabase *database, HgPeriod period)
+{
+    if (!run_on_period(database, extend_period, period))
+        run_on_period(database, add_period, period);
+}
+
+static void evict(HgDatabase *database, int64_t limit)
 {
     int64_t until = 0;
 
-    for (int64_t latest; (latest = run(writer, SQL_EVICT, &limit, 1));)
+    for (int64_t latest; (latest = run(database, evict_row, limit));)
         until = MAX(until, latest);
     if (!until)
         return;
-    run(writer, SQL_EVICT_PERIODS, &until, 1);
-    write_period(writer, (HgPeriod){HG_PERIOD_FORGOTTEN, until, until, 0});
+    run(database, "DELETE FROM usage_periods WHERE ended < ?4", until);
+    write_period(database, (HgPeriod){HG_PERIOD_FORGOTTEN, until, until, 0});
 }
 
-int hg_usage_write(sqlite3 *connection, const HgUsageBatch *batch)
+void hg_usage_write(HgDatabase *database, const HgUsageBatch *batch)
 {
-    Writer writer = {.code = sqlite3_exec(connection, schema, NULL, NULL, NULL)};
-
-    for (Sql sql = 0; sql < SQL_COUNT && writer.code == SQLITE_OK; sql++)
-        writer.code = sqlite3_prepare_v2(connection, statements[sql], -1, &writer.prepared[sql], NULL);
-    bool whole = !batch->follows || run(&writer, SQL_IS_LAST_BATCH, &batch->follows, 1);
-    for (guint i = 0; i < batch->uses->len && writer.code == SQLITE_OK; i++) {
+    hg_database_run_script(database, schema);
+    bool whole = !batch->follows || run(database, "SELECT batch = ?4 FROM usage_totals", batch->follows);
+    for (guint i = 0; i < batch->uses->len; i++) {
         const HgUse *use = batch->uses->pdata[i];
         if (use->name)
-            write_use(&writer, use);
+            write_use(database, use);
         else if (whole)
-            write_period(&writer, use->period);
-        if (use->name && use->ends)
-            write_end(&writer, use);
+            write_period(database, use->period);
+        if (use->ends)
+            write_end(database, use);
     }
-    evict(&writer, (int64_t)batch->limit);
-    run(&writer, SQL_SET_LAST_BATCH, &batch->id, 1);
-    for (Sql sql = 0; sql < SQL_COUNT; sql++)
-        sqlite3_finalize(writer.prepared[sql]);
-    return writer.code;
+    evict(database, (int64_t)batch->limit);
+    run(database, "UPDATE usage_totals SET batch = ?4", batch->id);
 }
 
 /* Reading. */
@@ -352,8 +297,10 @@ bool hg_usage_file_visit(const HgUsageFile *file, bool only_ended, HgUsageVisito
         return true;
     g_autoptr(sqlite3_stmt) row = query(file, only_ended ? ROWS " WHERE ended > 0" : ROWS);
     while (row && sqlite3_step(row) == SQLITE_ROW)
-        visit(&(HgUsageRow){file, column(row, 0), column(row, 1), column(row, 2),
-                            sqlite3_column_int64(row, 3), column(row, 4), column(row, 5), column(row, 6)},
+        visit(&(HgUsageRow){file, hg_database_column(row, 0), hg_database_column(row, 1),
+                            hg_database_column(row, 2), sqlite3_column_int64(row, 3),
+                            hg_database_column(row, 4), hg_database_column(row, 5),
+                            hg_database_column(row, 6)},
               data);
     return check(file, error);
 }

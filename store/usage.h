@@ -4,10 +4,8 @@
  * cluster may have renamed the table before. Only a report, which has all the stores, follows the names. */
 #pragma once
 
+#include "store/database.h"
 #include "store/readers.h"
-#include "thrift/hive/name.h"
-
-#include <sqlite3.h>
 
 /* How often a guard hands its counts to the store. */
 #define HG_USAGE_INTERVAL (2 * G_TIME_SPAN_SECOND)
@@ -65,8 +63,8 @@ typedef struct {
     int64_t follows; /* or 0 */
 } HgUsageBatch;
 
-/* In a transaction. Returns SQLite's code. */
-int hg_usage_write(sqlite3 *connection, const HgUsageBatch *batch);
+/* In a transaction. */
+void hg_usage_write(HgDatabase *database, const HgUsageBatch *batch);
 
 /* The slices last until the visitor returns. */
 typedef struct {

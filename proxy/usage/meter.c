@@ -57,9 +57,9 @@ static size_t size_of(const HgUse *use)
     return sizeof *use + sizeof(GList) + size_of_name(use->name) + hg_slice_of_bytes(use->user).len;
 }
 
-static int run_task(sqlite3 *connection, void *data)
+static void run_task(HgDatabase *database, void *data)
 {
-    return hg_usage_write(connection, &((const Task *)data)->batch);
+    hg_usage_write(database, &((const Task *)data)->batch);
 }
 
 static void submit(HgMeter *meter, guint count);
