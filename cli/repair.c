@@ -6,6 +6,7 @@
 #include "rules/pointer.h"
 #include "rules/presence.h"
 #include "rules/remedy.h"
+#include "thrift/hive/check.h"
 #include "thrift/hive/edit.h"
 #include "thrift/hive/reply.h"
 
@@ -104,27 +105,16 @@ static HgTable *edit_table(const Repair *repair, HgSlice to)
 
 static bool send_override(Repair *repair, HgSlice to, GError **error)
 {
-    static const char *const context[] = {HG_CONTEXT_REPAIR, "DO_NOT_UPDATE_STATS"};
-    const HgName *name = repair->name;
+    const HgHeader header = {.protocol = repair->remote.dialect.protocol};
+    const HgName *given = repair->name;
     g_autoptr(HgTable) table = edit_table(repair, to);
-    g_autofree char *database = name->catalog_given && table->catalog.len
-                                    ? g_strdup_printf("@%s#%s", name->catalog.data, name->database.data)
-                                    : g_strdup(name->database.data);
-    HgWriter writer = hg_remote_begin_call(&repair->remote, "alter_table_with_environment_context");
-    hg_write_string_field(&writer, 1, hg_slice_of(database));
-    hg_write_string_field(&writer, 2, name->table);
-    hg_write_value_field(&writer, 3, table->value);
-    hg_write_struct_field(&writer, 4);
-    hg_write_field(&writer, 1, HG_TYPE_MAP);
-    hg_write_map(&writer, HG_TYPE_STRING, HG_TYPE_STRING, G_N_ELEMENTS(context));
-    for (size_t i = 0; i < G_N_ELEMENTS(context); i++) {
-        hg_write_string(&writer, hg_slice_of(context[i]));
-        hg_write_string(&writer, HG_LITERAL("true"));
-    }
-    hg_write_end(&writer);
-    hg_write_end(&writer);
+    /* A server that is older than catalogs would take one for a part of the database's name. */
+    g_autoptr(HgName) name =
+        table->catalog.len ? hg_name_ref(given) : hg_name_new(HG_NO_SLICE, given->database, given->table);
+    GBytes *alter = hg_restore_call(&header, name, table, (HgParameter){0}, HG_CONTEXT_REPAIR);
+
     repair->sent = true;
-    return expect_success(hg_remote_call(&repair->remote, hg_writer_finish(&writer), error), "alter", error);
+    return expect_success(hg_remote_call(&repair->remote, alter, error), "alter", error);
 }
 
 static void print_pointer(const char *label, HgSlice pointer)

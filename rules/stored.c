@@ -243,9 +243,9 @@ HgStep hg_stored_restore(HgStored *stored)
     if (call->policy->fence != HG_FENCE_OFF)
         hg_claim_close(call->claim);
     hg_claim_begin(call->claim, HG_ACTIVITY_RESTORE);
-    return hg_call_set_step(
-        call, HG_STEP_ASK,
-        hg_restore_call(&call->message.header, stored->name, stored->head, hg_stored_expectation(stored)));
+    return hg_call_set_step(call, HG_STEP_ASK,
+                            hg_restore_call(&call->message.header, stored->name, stored->head,
+                                            hg_stored_expectation(stored), NULL));
 }
 
 static void take_restore(HgStored *stored, HgOutcome outcome)

@@ -62,6 +62,14 @@ def test_a_table_is_repointed_and_the_printed_command_undoes_that(
     assert client.stored(first).pointer == newest.pointer
 
 
+def test_the_usual_catalog_can_be_named_to_a_server_that_has_none(binary, guard, client, database):
+    table, to = client.create_table(iceberg_table(database)), new_pointer()
+    done = run_guard(
+        binary, "repair", f"hive.{database}.{table.name}", "--through", guard.address, "--to", to
+    )
+    assert (done.returncode, client.stored(table).pointer) == (0, to), done.stderr
+
+
 def test_it_reads_without_firing_a_listener(repair, guard, metastore, client, database):
     table = client.create_table(iceberg_table(database))
     metastore.listener.write_back_reads(database, table.name, 0)

@@ -52,16 +52,21 @@ GBytes *hg_check_tables_call(const HgHeader *call, const HgName *name, const HgS
     return hg_writer_finish(&writer);
 }
 
-GBytes *hg_restore_call(const HgHeader *call, const HgName *name, const HgTable *table, HgParameter expected)
+GBytes *hg_restore_call(const HgHeader *call, const HgName *name, const HgTable *table, HgParameter expected,
+                        const char *mark)
 {
     g_autoptr(GString) database = g_string_new(NULL);
     if (name->catalog_given)
         g_string_printf(database, "@%.*s#", (int)name->catalog.len, name->catalog.data);
     g_string_append_len(database, name->database.data, (gssize)name->database.len);
-    const HgSlice context[] = {HG_LITERAL(HG_KEEP_STATISTICS),        HG_LITERAL("true"),
-                               HG_LITERAL(HG_CONTEXT_EXPECTED_KEY),   expected.key,
-                               HG_LITERAL(HG_CONTEXT_EXPECTED_VALUE), expected.value};
-    uint32_t entries = expected.key.data ? 3 : 1;
+    HgParameter context[4] = {{HG_LITERAL(HG_KEEP_STATISTICS), HG_LITERAL("true")}};
+    uint32_t entries = 1;
+    if (expected.key.data) {
+        context[entries++] = (HgParameter){HG_LITERAL(HG_CONTEXT_EXPECTED_KEY), expected.key};
+        context[entries++] = (HgParameter){HG_LITERAL(HG_CONTEXT_EXPECTED_VALUE), expected.value};
+    }
+    if (mark)
+        context[entries++] = (HgParameter){hg_slice_of(mark), HG_LITERAL("true")};
 
     HgWriter writer = hg_writer_new_message(
         call->protocol, HG_MESSAGE_CALL, HG_LITERAL("alter_table_with_environment_context"), call->sequence);
@@ -72,8 +77,10 @@ GBytes *hg_restore_call(const HgHeader *call, const HgName *name, const HgTable 
     hg_write_struct_field(&writer, 4);
     hg_write_field(&writer, 1, HG_TYPE_MAP);
     hg_write_map(&writer, HG_TYPE_STRING, HG_TYPE_STRING, entries);
-    for (uint32_t i = 0; i < 2 * entries; i++)
-        hg_write_string(&writer, context[i]);
+    for (uint32_t i = 0; i < entries; i++) {
+        hg_write_string(&writer, context[i].key);
+        hg_write_string(&writer, context[i].value);
+    }
     hg_write_end(&writer);
     hg_write_end(&writer);
     return hg_writer_finish(&writer);

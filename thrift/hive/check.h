@@ -17,5 +17,7 @@ GBytes *hg_check_tables_call(const HgHeader *call, const HgName *name, const HgS
                              HgCheckForm form);
 
 /* The same for an alter that makes `table` the one called `name`, in a form that every server has. It leaves
- * the statistics alone, and has a compare-and-set unless `expected` is absent. */
-GBytes *hg_restore_call(const HgHeader *call, const HgName *name, const HgTable *table, HgParameter expected);
+ * the statistics alone, and has a compare-and-set unless `expected` is absent. Its context sets the key
+ * `mark` to true, unless that is NULL. */
+GBytes *hg_restore_call(const HgHeader *call, const HgName *name, const HgTable *table, HgParameter expected,
+                        const char *mark);
