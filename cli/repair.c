@@ -153,9 +153,9 @@ static bool change_table(Repair *repair, HgSlice to, HgSlice replaces, GError **
     return true;
 }
 
-static const char *advice_after_failure(const Repair *repair)
+static const char *advice_after_failure(const Repair *repair, bool reached)
 {
-    if (repair->remote.client)
+    if (reached)
         return repair->sent ? "The change may have been made. Run the command again to find out." : UNCHANGED;
     return repair->remote.options.tls ? "It speaks TLS: see the --upstream-tls-* flags."
                                       : "Give --through the address that the guard's clients use.";
@@ -212,7 +212,7 @@ static HgExit run(int argc, char **argv, GError **error)
     if (!reached || (*error)->domain == HG_CLIENT_ERROR) {
         g_autoptr(GError) failure = g_steal_pointer(error);
         hg_bad_value(error, "%s%s: %s. %s", reached ? "" : "cannot reach ", remote->address, failure->message,
-                     advice_after_failure(&repair));
+                     advice_after_failure(&repair, reached));
     }
     return HG_EXIT_TROUBLE;
 }
