@@ -1,9 +1,14 @@
 #include "thrift/scanner.h"
 
+/* Fewer bytes are as quickly scanned as compared. */
+#define COLUMNS_MIN 64
+
 /* What the inner loop keeps in registers. */
 typedef struct {
     HgInput in;
     HgScanFrame *top;
+    HgSlice columns; /* the last long run of flat structs in this input, and how many they are */
+    uint32_t column_count;
 } Position;
 
 void hg_scanner_start(HgScanner *scanner, HgProtocol protocol, HgType type, HgScanFrame *frames,
@@ -105,22 +110,39 @@ HG_INLINE bool pass_flat_struct(HgInput *in, bool compact)
     return in->at != in->end && *in->at++ == 0;
 }
 
-HG_INLINE void pass_strings(HgInput *in, bool compact, HgScanFrame *frame, bool may_open)
+/* Takes how many are `left`, and returns that. Each partition of a list repeats its table's columns, which
+ * are most of its bytes. So they are compared with the last ones, and scanned only if they differ. */
+HG_INLINE uint32_t pass_flat_structs(Position *now, bool compact, uint32_t left)
 {
+    HgSlice rest = hg_input_rest(&now->in);
+    if (left == now->column_count && hg_slice_equal(hg_slice_up_to(rest, now->columns.len), now->columns)) {
+        now->in.at += now->columns.len;
+        return 0;
+    }
+    uint32_t count = left;
+    for (HgInput ahead = now->in; left && pass_flat_struct(&ahead, compact); left--)
+        now->in = ahead;
+    size_t passed = rest.len - hg_input_left(&now->in);
+    if (passed >= COLUMNS_MIN) {
+        now->columns = hg_slice_up_to(rest, passed);
+        now->column_count = count - left;
+    }
+    return left;
+}
+
+HG_INLINE void pass_strings(Position *now, bool compact, bool may_open)
+{
+    HgScanFrame *frame = now->top;
     if (frame->is_struct) {
-        pass_string_fields(in, compact);
-        return;
-    }
-    HgInput ahead = *in;
-    uint32_t left = frame->left;
-    if (frame->types[0] == HG_TYPE_STRING && frame->types[1] == HG_TYPE_STRING) {
-        for (; left && pass_string(&ahead, compact); left--)
-            *in = ahead;
+        pass_string_fields(&now->in, compact);
+    } else if (frame->types[0] == HG_TYPE_STRING && frame->types[1] == HG_TYPE_STRING) {
+        uint32_t left = frame->left;
+        for (HgInput ahead = now->in; left && pass_string(&ahead, compact); left--)
+            now->in = ahead;
+        frame->left = left;
     } else if (frame->types[0] == HG_TYPE_STRUCT && frame->types[1] == HG_TYPE_STRUCT && may_open) {
-        for (; left && pass_flat_struct(&ahead, compact); left--)
-            *in = ahead;
+        frame->left = pass_flat_structs(now, compact, frame->left);
     }
-    frame->left = left;
 }
 
 HG_INLINE bool close_frame(HgScanner *scanner, Position *now, bool shown, HgScan *outcome)
@@ -143,7 +165,7 @@ HG_INLINE bool step(HgScanner *scanner, Position *now, bool compact, bool shown,
 {
     HgScanFrame *frame = now->top;
     if (!shown)
-        pass_strings(&now->in, compact, frame, frame != scanner->frames + scanner->max_depth);
+        pass_strings(now, compact, frame != scanner->frames + scanner->max_depth);
     if (!frame->is_struct && frame->left == 0)
         return close_frame(scanner, now, shown, outcome);
 
@@ -188,7 +210,7 @@ HG_INLINE bool step(HgScanner *scanner, Position *now, bool compact, bool shown,
 
 HG_INLINE HgScan run_in(HgScanner *scanner, HgInput *in, bool compact)
 {
-    Position now = {*in, scanner->frames + scanner->depth};
+    Position now = {.in = *in, .top = scanner->frames + scanner->depth};
     HgScan outcome = HG_SCAN_MORE;
     uint32_t text_left = scanner->text_left;
     scanner->text_left = 0;
