@@ -10,10 +10,6 @@
 /* The longest head of a field: in the compact protocol, a type and a padded id. */
 #define FIELD_HEAD_MAX 6
 
-/* A message usually arrives in one piece, with nothing after it. Up to this size, its buffer is made for all
- * the input at hand, and then needs neither to grow nor to shrink. */
-#define FIRST_CAPACITY_MAX ((size_t)32 * 1024)
-
 typedef enum {
     STATE_HEADER,
     STATE_BODY,
@@ -43,9 +39,10 @@ struct HgDecoder {
     State state;
     Keep keep;
     bool only_if_small;
-    uint64_t size;         /* of the message so far */
-    size_t first_capacity; /* the input that was at hand when the header ended */
+    bool owes_header; /* it is gathered with the body's first piece, so one buffer fits most messages */
+    uint64_t size;    /* of the message so far */
     Buffer *buffer;
+    HgSlice lent;
     HgArguments *arguments;
     HgScanFrame *deep_frames;
     char *problem;
@@ -69,21 +66,23 @@ static void buffer_free(gpointer data)
 static void gather(HgDecoder *decoder, HgSlice bytes)
 {
     Buffer *buffer = decoder->buffer;
-    size_t len = (buffer ? buffer->len : 0) + bytes.len;
+    size_t header = decoder->owes_header ? decoder->header.size : 0;
+    size_t len = (buffer ? buffer->len : header) + bytes.len;
     if (!buffer || len > buffer->capacity) {
-        size_t likely = buffer ? buffer->capacity + buffer->capacity / 2 : decoder->first_capacity;
-        size_t capacity = MAX(len, likely);
+        size_t capacity = MAX(len, buffer ? buffer->capacity + buffer->capacity / 2 : 0);
         buffer = g_realloc(buffer, sizeof *buffer + capacity);
         if (!decoder->buffer)
             *buffer = (Buffer){.budget = decoder->budget};
         buffer->capacity = capacity;
         decoder->buffer = buffer;
     }
-    memcpy(buffer->data + buffer->len, bytes.data, bytes.len);
+    memcpy(buffer->data, decoder->start, header);
+    memcpy(buffer->data + len - bytes.len, bytes.data, bytes.len);
     buffer->len = len;
+    decoder->owes_header = false;
     if (decoder->keep == KEEP_WHOLE) {
-        buffer->charged += bytes.len;
-        decoder->budget->buffered += bytes.len;
+        buffer->charged += header + bytes.len;
+        decoder->budget->buffered += header + bytes.len;
     }
 }
 
@@ -103,6 +102,8 @@ static void forget_message(HgDecoder *decoder)
     g_clear_pointer(&decoder->arguments, hg_arguments_free);
     g_clear_pointer(&decoder->deep_frames, g_free);
     decoder->keep = KEEP_NOTHING;
+    decoder->owes_header = false;
+    decoder->lent = HG_NO_SLICE;
     decoder->size = 0;
 }
 
@@ -197,7 +198,6 @@ static HgEvent feed_header(HgDecoder *decoder, HgSlice input, size_t *used)
         describe(decoder, "has the message type of a call");
         return fail(decoder);
     }
-    decoder->first_capacity = MIN(header->size + input.len - *used, FIRST_CAPACITY_MAX);
     if (decoder->calls && hides_call(decoder, hg_hidden_call_start(&decoder->hidden_calls, header->protocol,
                                                                    hg_slice_up_to(start, header->size))))
         return fail(decoder);
@@ -237,7 +237,8 @@ static uint64_t room(const HgDecoder *decoder)
 {
     const HgBudget *budget = decoder->budget;
     size_t total_limit = decoder->only_if_small ? budget->max_held / 2 : budget->max_held;
-    return MIN(room_under(message_limit(decoder), decoder->size), room_under(total_limit, budget->buffered));
+    size_t buffered = budget->buffered + (decoder->owes_header ? decoder->header.size : 0);
+    return MIN(room_under(message_limit(decoder), decoder->size), room_under(total_limit, buffered));
 }
 
 static HgEvent check_room(HgDecoder *decoder)
@@ -273,7 +274,9 @@ static HgEvent feed_body(HgDecoder *decoder, HgSlice input, size_t *used)
         return fail(decoder);
     keep_start(decoder, input, decoder->header.size + FIELD_HEAD_MAX);
     decoder->size += input.len;
-    if (decoder->keep != KEEP_NOTHING)
+    if (outcome == HG_SCAN_DONE && decoder->only_if_small && decoder->owes_header)
+        decoder->lent = input;
+    else if (decoder->keep != KEEP_NOTHING)
         gather(decoder, input);
 
     switch (outcome) {
@@ -326,8 +329,14 @@ void hg_decoder_gather(HgDecoder *decoder, HgGather how)
     g_return_if_fail(resumed ? how == HG_GATHER_PARTS : decoder->size == decoder->header.size);
     decoder->keep = how == HG_GATHER_PARTS ? KEEP_PARTS : KEEP_WHOLE;
     decoder->only_if_small = how == HG_GATHER_IF_SMALL;
-    if (!resumed)
-        gather(decoder, (HgSlice){decoder->start, decoder->header.size});
+    decoder->owes_header |= !resumed;
+}
+
+void hg_decoder_keep(HgDecoder *decoder)
+{
+    if (decoder->lent.data)
+        gather(decoder, decoder->lent);
+    decoder->lent = HG_NO_SLICE;
 }
 
 size_t hg_decoder_gathered(const HgDecoder *decoder)
@@ -353,12 +362,14 @@ static int first_field_id(const HgDecoder *decoder)
 void hg_decoder_take_message(HgDecoder *decoder, HgMessage *message)
 {
     g_return_if_fail(decoder->state == STATE_ENDED || decoder->keep == KEEP_TOO_BIG);
-    bool whole = decoder->state == STATE_ENDED && hg_decoder_gathered(decoder) == decoder->size;
+    bool whole = decoder->state == STATE_ENDED &&
+                 (decoder->lent.data || hg_decoder_gathered(decoder) == decoder->size);
     *message = (HgMessage){
         .header = decoder->header,
         .size = decoder->size,
         .bytes = take_buffer(decoder),
         .whole = whole,
+        .lent = decoder->lent,
         .names = decoder->arguments ? hg_arguments_take_names(decoder->arguments) : NULL,
         .partitions = decoder->arguments ? hg_arguments_take_partitions(decoder->arguments) : NULL,
         .result_field = decoder->calls ? 0 : first_field_id(decoder),

@@ -22,7 +22,8 @@ typedef enum {
     HG_GATHER_WHOLE, /* charged to the budget until the bytes are released */
     HG_GATHER_PARTS, /* not charged: the caller takes parts as they build up */
     /* As HG_GATHER_WHOLE for a message that need not be read: too big past HG_SMALL_MESSAGE_MAX, or past
-     * half of max_held, so that it never starves one that must be. */
+     * half of max_held, so that it never starves one that must be. A body that is fed in one piece is not
+     * copied, but lent. */
     HG_GATHER_IF_SMALL,
 } HgGather;
 
@@ -52,6 +53,9 @@ size_t hg_decoder_gathered(const HgDecoder *decoder);
 
 /* Takes what is gathered so far, before the message's end. */
 GBytes *hg_decoder_take_part(HgDecoder *decoder);
+
+/* After HG_EVENT_END: copies a body that would be lent, if its input will be gone before it is taken. */
+void hg_decoder_keep(HgDecoder *decoder);
 
 /* After HG_EVENT_END: moves the message into `message`, which the caller clears. After HG_EVENT_TOO_BIG it
  * gives what is known so far, and nothing more may be fed. */

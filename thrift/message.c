@@ -84,8 +84,9 @@ HgValue hg_message_body(const HgMessage *message)
         return HG_NO_VALUE;
     HgProtocol protocol =
         message->header.protocol == HG_PROTOCOL_COMPACT ? HG_PROTOCOL_COMPACT : HG_PROTOCOL_BINARY;
-    return (HgValue){HG_TYPE_STRUCT, protocol,
-                     hg_slice_after(hg_slice_of_bytes(message->bytes), message->header.size)};
+    HgSlice body = message->bytes ? hg_slice_after(hg_slice_of_bytes(message->bytes), message->header.size)
+                                  : message->lent;
+    return (HgValue){HG_TYPE_STRUCT, protocol, body};
 }
 
 void hg_message_clear(HgMessage *message)

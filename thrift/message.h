@@ -39,7 +39,8 @@ typedef struct {
     HgHeader header;
     uint64_t size;    /* of the whole message, without its envelope */
     GBytes *bytes;    /* what was gathered and not yet taken, or NULL */
-    bool whole;       /* `bytes` is the entire message, header included */
+    bool whole;       /* `bytes` is the entire message, header included; or else `lent` is its body */
+    HgSlice lent;     /* lies in the decoder's last input, and lasts no longer */
     GPtrArray *names; /* calls: each HgName that the arguments address, once; NULL if there is none */
     GBytes *user;     /* calls: the user that the transport shows, or NULL */
     int result_field; /* replies: the id of the first field, or 0 if there is none; above 0 is an exception */

@@ -176,6 +176,8 @@ HgEvent hg_wire_feed(HgWire *wire, HgDirection direction, HgSlice input, size_t 
     HgEvent event = feed(wire, direction, input, used);
     if (G_UNLIKELY(event == HG_EVENT_ERROR))
         side->final = event;
+    else if (G_UNLIKELY(side->end_pending))
+        hg_decoder_keep(side->decoder);
     return event;
 }
 

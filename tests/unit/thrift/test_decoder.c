@@ -286,6 +286,25 @@ static void an_optional_message_leaves_room_for_the_others(void **state G_GNUC_U
     assert_null(message.bytes);
 }
 
+static void an_optional_message_in_one_piece_is_lent_unless_it_is_kept(void **state G_GNUC_UNUSED)
+{
+    const HgSlice body = HG_LITERAL("\x0b\0\1\0\0\0\2db\0");
+
+    for (int kept = 0; kept < 2; kept++) {
+        HgBudget budget = ROOMY;
+        HgSlice rest = HG_LITERAL(BINARY_CALL);
+        g_autoptr(HgDecoder) decoder = begin_gathering(&budget, &rest, HG_GATHER_IF_SMALL);
+        rest = body;
+        assert_int_equal(feed(decoder, &rest, body.len), HG_EVENT_END);
+        if (kept)
+            hg_decoder_keep(decoder);
+        g_auto(HgMessage) message = {0};
+        hg_decoder_take_message(decoder, &message);
+        assert_true(hg_slice_equal(hg_message_body(&message).bytes, body));
+        assert_int_equal(budget.buffered, kept ? message.size : 0);
+    }
+}
+
 static void the_budget_is_charged_until_the_bytes_are_released(void **state G_GNUC_UNUSED)
 {
     HgBudget budget = ROOMY;
@@ -322,6 +341,37 @@ static void a_message_that_is_too_big_can_go_on_in_parts(void **state)
     assert_int_equal(budget.buffered, 0);
 }
 
+/* The columns repeat, or have one more, or have the same count and start but a longer last name. */
+static void a_list_ends_at_its_last_byte_however_its_columns_repeat(void **state)
+{
+    g_autoptr(GRand) chance = g_rand_new_with_seed(1);
+    HgWriter writer = hg_writer_new_message(protocol_of(state), HG_MESSAGE_REPLY, HG_LITERAL("list"), 1);
+    hg_write_struct(&writer);
+    hg_write_field(&writer, 0, HG_TYPE_LIST);
+    hg_write_list(&writer, HG_TYPE_LIST, 200);
+    for (int i = 0; i < 200; i++) {
+        int count = g_rand_int_range(chance, 10, 12);
+        hg_write_list(&writer, HG_TYPE_STRUCT, (uint32_t)count);
+        while (count--) {
+            hg_write_struct(&writer);
+            hg_write_string_field(&writer, 1,
+                                  hg_slice_of(count || g_rand_boolean(chance) ? "name" : "names"));
+            hg_write_end(&writer);
+        }
+    }
+    hg_write_end(&writer);
+    g_autoptr(GBytes) reply = hg_writer_finish(&writer);
+
+    for (size_t step = 1; step < 2 * g_bytes_get_size(reply); step += step / 2 + 1) {
+        HgBudget budget = ROOMY;
+        g_autoptr(HgDecoder) decoder = hg_decoder_new(&budget, false);
+        HgSlice rest = hg_slice_of_bytes(reply);
+        assert_int_equal(feed(decoder, &rest, step), HG_EVENT_HEADER);
+        assert_int_equal(feed(decoder, &rest, step), HG_EVENT_END);
+        assert_int_equal(rest.len, 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -340,8 +390,10 @@ int main(void)
         IN_EACH_PROTOCOL(a_message_fits_its_limits_to_the_byte),
         cmocka_unit_test(a_huge_length_is_too_big_before_its_bytes_come),
         cmocka_unit_test(an_optional_message_leaves_room_for_the_others),
+        cmocka_unit_test(an_optional_message_in_one_piece_is_lent_unless_it_is_kept),
         cmocka_unit_test(the_budget_is_charged_until_the_bytes_are_released),
         IN_EACH_PROTOCOL(a_message_that_is_too_big_can_go_on_in_parts),
+        IN_EACH_PROTOCOL(a_list_ends_at_its_last_byte_however_its_columns_repeat),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
