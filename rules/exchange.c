@@ -10,8 +10,8 @@
 struct HgExchange {
     HgEngine *engine;
     HgCall call;
-    HgWriteCall *write; /* exactly one of these two is set */
-    HgReadCall *read;
+    HgWriteCall *write;
+    HgReadCall read; /* unless it is a write */
     bool announced;
 };
 
@@ -67,7 +67,6 @@ HgExchange *hg_exchange_new(HgEngine *engine, HgCaller *caller, const HgMessage 
 void hg_exchange_prefetch(const HgExchange *exchange)
 {
     hg_prefetch(exchange, sizeof *exchange);
-    __builtin_prefetch(exchange->read);
     __builtin_prefetch(exchange->call.message.bytes);
     __builtin_prefetch(exchange->call.message.names);
 }
@@ -100,7 +99,7 @@ HgStep hg_exchange_step(HgExchange *exchange)
         return call->step;
     if (!hg_call_is_passive(call) && hg_presence_is_call(&call->message))
         return hg_call_set_step(call, HG_STEP_ANSWER, hg_presence_answer(&call->message.header));
-    return exchange->write ? hg_write_step(exchange->write) : hg_read_step(exchange->read);
+    return exchange->write ? hg_write_step(exchange->write) : hg_read_step(&exchange->read);
 }
 
 HgReplyUse hg_exchange_reply_begins(HgExchange *exchange, const HgHeader *header)
@@ -108,7 +107,7 @@ HgReplyUse hg_exchange_reply_begins(HgExchange *exchange, const HgHeader *header
     if (exchange->call.step.kind == HG_STEP_ASK)
         return HG_REPLY_TAKE;
     return exchange->write ? hg_write_reply_begins(exchange->write)
-                           : hg_read_reply_begins(exchange->read, header);
+                           : hg_read_reply_begins(&exchange->read, header);
 }
 
 /* A table that was asked for without a catalog is in the default one. Once on each connection is enough. */
@@ -134,14 +133,14 @@ void hg_exchange_reply(HgExchange *exchange, const HgMessage *reply, const char 
     if (exchange->write)
         hg_write_reply(exchange->write, reply, problem);
     else
-        hg_read_reply(exchange->read, reply, problem);
+        hg_read_reply(&exchange->read, reply, problem);
 }
 
 bool hg_exchange_has_more(const HgExchange *exchange)
 {
     if (hg_call_is_passive(&exchange->call) || exchange->call.replied)
         return false;
-    return exchange->write ? hg_write_has_more(exchange->write) : hg_read_has_more(exchange->read);
+    return exchange->write ? hg_write_has_more(exchange->write) : hg_read_has_more(&exchange->read);
 }
 
 void hg_exchange_go_on(HgExchange *exchange, HgDelivery delivery)
@@ -151,7 +150,7 @@ void hg_exchange_go_on(HgExchange *exchange, HgDelivery delivery)
     if (exchange->write)
         hg_write_go_on(exchange->write, delivery);
     else
-        hg_read_go_on(exchange->read, delivery);
+        hg_read_go_on(&exchange->read, delivery);
 }
 
 bool hg_exchange_is_write(const HgExchange *exchange)
@@ -201,7 +200,7 @@ void hg_exchange_finish(HgExchange *exchange, HgDelivery delivery)
     HgCall *call = &exchange->call;
     hg_waiter_cancel(&call->waiter);
     bool lingers = exchange->write ? hg_write_finish(exchange->write, delivery)
-                                   : hg_read_finish(exchange->read, delivery);
+                                   : hg_read_finish(&exchange->read, delivery);
     hg_call_end(call, lingers ? call->policy->fence_linger : 0);
     hg_engine_remove_call(exchange->engine, call);
     g_free(exchange);

@@ -26,17 +26,6 @@ enum {
     FIELD_TABLE_NAMES = 2,
 };
 
-struct HgReadCall {
-    HgCall *call;
-    int64_t lock;     /* the Hive lock that a read of one table began under, or 0 */
-    bool takes_reply; /* the reply under way is for the bridge, not for the client */
-    unsigned repeats;
-    GPtrArray *stale; /* HgName: the tables that the reply shows as stale copies; NULL if there is none */
-
-    HgMend *mend;        /* while it goes on */
-    HgClaim *read_claim; /* meanwhile, since the call's own is then a writer's */
-};
-
 static bool has_ledger(const HgCall *call)
 {
     return call->policy->ledger_size && call->policy->ledger_states;
@@ -66,7 +55,7 @@ static void claim_listed_tables(HgCall *call, const HgName *database)
         hg_call_claim(call, HG_CLAIM_READ, (HgName **)names->pdata, names->len);
 }
 
-HgReadCall *hg_read_begin(HgCall *call)
+HgReadCall hg_read_begin(HgCall *call)
 {
     const HgMessage *message = &call->message;
     const HgName *name = hg_call_name(call);
@@ -76,10 +65,9 @@ HgReadCall *hg_read_begin(HgCall *call)
              !hg_call_is_projected(message))
         claim_listed_tables(call, name);
 
-    HgReadCall *read = g_new(HgReadCall, 1);
-    *read = (HgReadCall){.call = call};
+    HgReadCall read = {.call = call};
     if (name && hg_call_kind(call) == HG_METHOD_GET_TABLE && !hg_call_is_passive(call))
-        read->lock = hg_locks_held_by(call->locks, &call->caller->address, name, call->now->steady);
+        read.lock = hg_locks_held_by(call->locks, &call->caller->address, name, call->now->steady);
     return read;
 }
 
@@ -396,7 +384,6 @@ bool hg_read_finish(HgReadCall *read, HgDelivery delivery)
         hg_claim_free(read->read_claim);
     }
     g_clear_pointer(&read->stale, g_ptr_array_unref);
-    g_free(read);
     if (hg_call_is_audited(call))
         report(call, delivery);
     return lingers && call->awaits_reply;
