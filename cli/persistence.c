@@ -23,29 +23,24 @@ struct HgPersistence {
     bool handed_over;
 };
 
-/* IPv4 first, and then by value. */
-static bool comes_before(const HgAddress *a, const HgAddress *b)
-{
-    int order = hg_address_is_ipv4(b) - hg_address_is_ipv4(a);
-
-    if (!order)
-        order = memcmp(a->ip, b->ip, sizeof a->ip);
-    return order ? order < 0 : a->port < b->port;
-}
-
 /* systemd may give a guard its sockets in another order, and for all of a host's addresses in another family.
  */
 static char *name_of(const GArray *addresses)
 {
-    const HgAddress *all = (const HgAddress *)(void *)addresses->data;
-    const HgAddress *first = all;
-    char ip[HG_ADDRESS_TEXT_MAX];
+    char *first = NULL;
 
-    for (guint i = 1; i < addresses->len; i++)
-        first = comes_before(&all[i], first) ? &all[i] : first;
-    hg_address_ip_text(first, ip);
-    bool any = g_str_equal(ip, "0.0.0.0") || g_str_equal(ip, "::");
-    return g_strdup_printf("%s-%u", any ? "any" : ip, first->port);
+    for (guint i = 0; i < addresses->len; i++) {
+        const HgAddress *address = &g_array_index(addresses, HgAddress, i);
+        char ip[HG_ADDRESS_TEXT_MAX];
+        hg_address_ip_text(address, ip);
+        bool any = g_str_equal(ip, "0.0.0.0") || g_str_equal(ip, "::");
+        g_autofree char *name = g_strdup_printf("%s-%u", any ? "any" : ip, address->port);
+        if (!first || strcmp(name, first) < 0) {
+            g_free(first);
+            first = g_steal_pointer(&name);
+        }
+    }
+    return first;
 }
 
 /* Hosts may share a home folder, and all listen on 0.0.0.0. */
@@ -122,12 +117,18 @@ static void open_for_writes(void *data)
     hg_engine_retry_writes(persistence->context->engine);
 }
 
-static void linger(HgPersistence *persistence)
+/* 0 is at once. */
+static void let_writes_begin(HgPersistence *persistence, int64_t time)
+{
+    persistence->writes_from = time;
+    hg_timer_set(&persistence->linger_timer, time);
+}
+
+static int64_t end_of_linger(const HgPersistence *persistence)
 {
     int64_t duration = persistence->context->config->policy->fence_linger;
 
-    persistence->writes_from = duration ? after(g_get_monotonic_time(), duration) : 0;
-    hg_timer_set(&persistence->linger_timer, persistence->writes_from);
+    return duration ? after(g_get_monotonic_time(), duration) : 0;
 }
 
 /* Without a store, nothing says how the last guard stopped. */
@@ -142,22 +143,16 @@ static void follow_state(HgPersistence *persistence)
     if (status.state == HG_STORE_WAITING) {
         g_message("another guard owns the store in %s, so writes wait until it has stopped",
                   persistence->folder);
-        persistence->writes_from = HG_NEVER;
-        hg_timer_set(&persistence->linger_timer, HG_NEVER);
+        let_writes_begin(persistence, HG_NEVER);
         return;
     }
     if (status.state == HG_STORE_OPEN && before != HG_STORE_STARTING)
         g_message("this guard now owns the store in %s", persistence->folder);
     if (before == HG_STORE_OPEN || before == HG_STORE_FAILED)
         return;
-    if (status.follows_orderly_stop) {
-        hg_timer_set(&persistence->linger_timer, HG_NEVER);
-        open_for_writes(persistence);
-        return;
-    }
-    if (status.state == HG_STORE_OPEN)
+    if (status.state == HG_STORE_OPEN && !status.follows_orderly_stop)
         g_message("the last guard did not stop in good order, so writes wait for fence-linger");
-    linger(persistence);
+    let_writes_begin(persistence, status.follows_orderly_stop ? 0 : end_of_linger(persistence));
 }
 
 /* While another guard owns the store, nobody knows how far that will have followed the leader. */
@@ -228,7 +223,7 @@ HgPersistence *hg_persistence_start(HgSessionContext *context, HgSessions *sessi
         hg_persistence_free(persistence, false);
         return NULL;
     }
-    linger(persistence);
+    let_writes_begin(persistence, end_of_linger(persistence));
     follow_state(persistence);
     if (persistence->state == HG_STORE_STARTING)
         g_warning("the store in %s has not opened yet, so the guard starts without it. Is its disk stalled?",

@@ -2,7 +2,6 @@
 
 #include "thrift/scanner.h"
 
-#include <stdlib.h>
 #include <xxhash.h>
 
 static bool is_compact(HgProtocol protocol)
@@ -98,26 +97,16 @@ int64_t hg_value_integer_field(HgValue structure, int16_t id, HgType type)
     return hg_value_integer(hg_value_field(structure, id, type));
 }
 
-/* A member of a struct, map or set. Its key is the id and type of a field, or the hash of a key or element.
- */
-typedef struct {
-    uint64_t key;
-    uint64_t value;
-    size_t position;
-} Member;
-
 /* An open struct or container. */
 typedef struct {
     HgType type;
-    guint first;   /* its first entry in `members` */
-    uint64_t key;  /* of the member that is being read */
+    uint64_t key;  /* a field's id, or the hash of a map's key */
     bool at_value; /* maps: the key has been read */
-    uint64_t hash; /* lists: of the elements so far */
+    uint64_t hash; /* of the members so far */
 } Level;
 
 /* Hashes a value in one pass, folding each struct or container as it ends. */
 typedef struct {
-    GArray *members;
     unsigned depth;
     Level levels[HG_DEPTH_MAX + 1];
 } Hasher;
@@ -142,8 +131,7 @@ static void add_value(Hasher *hasher, uint64_t hash)
         level->key = hash;
         level->at_value = true;
     } else {
-        Member member = {level->type == HG_TYPE_SET ? hash : level->key, hash, hasher->members->len};
-        g_array_append_val(hasher->members, member);
+        level->hash += mix(level->key, hash);
         level->at_value = false;
     }
 }
@@ -152,9 +140,9 @@ static HgScanAction begin_item(void *data, const HgScanItem *item)
 {
     Hasher *hasher = data;
     if (item->is_field)
-        hasher->levels[hasher->depth].key = (uint64_t)(uint16_t)item->id << 8 | item->type;
+        hasher->levels[hasher->depth].key = (uint16_t)item->id;
     if (item->type >= HG_TYPE_STRUCT)
-        hasher->levels[++hasher->depth] = (Level){.type = item->type, .first = hasher->members->len};
+        hasher->levels[++hasher->depth] = (Level){.type = item->type};
     else if (item->type != HG_TYPE_STRING)
         add_value(hasher, mix(item->type, (uint64_t)item->number));
     return HG_SCAN_ACTION_ENTER;
@@ -165,32 +153,12 @@ static void take_text(void *data, HgSlice piece)
     add_value(data, hg_string_hash(piece));
 }
 
-static int compare_members(const void *a, const void *b)
-{
-    const Member *one = a;
-    const Member *other = b;
-    if (one->key != other->key)
-        return one->key < other->key ? -1 : 1;
-    return one->position < other->position ? -1 : 1;
-}
-
 static bool end_item(void *data, unsigned depth)
 {
     Hasher *hasher = data;
     const Level *level = &hasher->levels[depth + 1];
-    uint64_t hash = mix(level->type, level->hash);
-    size_t count = hasher->members->len - level->first;
-    if (count) {
-        Member *members = &g_array_index(hasher->members, Member, level->first);
-        qsort(members, count, sizeof *members, compare_members);
-        for (size_t i = 0; i < count; i++) {
-            if (i + 1 == count || members[i + 1].key != members[i].key)
-                hash = mix(mix(hash, members[i].key), members[i].value);
-        }
-        g_array_set_size(hasher->members, level->first);
-    }
     hasher->depth = depth;
-    add_value(hasher, hash);
+    add_value(hasher, mix(level->type, level->hash));
     return true;
 }
 
@@ -199,8 +167,7 @@ uint64_t hg_value_hash(HgValue value)
     static const HgVisitor visitor = {begin_item, take_text, end_item};
     if (value.type == HG_TYPE_NONE || value.type == HG_TYPE_STRING)
         return hg_string_hash(hg_value_string(value));
-    g_autoptr(GArray) members = g_array_new(FALSE, FALSE, sizeof(Member));
-    Hasher hasher = {members, .levels = {{.type = HG_TYPE_LIST}}};
+    Hasher hasher = {.levels = {{.type = HG_TYPE_LIST}}};
     hg_scan_value(value, &visitor, &hasher);
     return hasher.levels[0].hash;
 }

@@ -39,7 +39,7 @@ HgSlice hg_value_string_field(HgValue structure, int16_t id);
 int64_t hg_value_integer_field(HgValue structure, int16_t id, HgType type);
 
 /* A hash of what the value means. The protocol does not count, nor the order of fields, map entries and set
- * members at any depth, nor a field or key that a later one replaces. An absent value hashes to 0. */
+ * members at any depth. An absent value hashes to 0. */
 uint64_t hg_value_hash(HgValue value);
 
 /* The hash of a string value with this content. An absent slice hashes to 0. */

@@ -117,31 +117,24 @@ HgKnownState *hg_history_find(const HgHistory *history, const HgState *state)
     return NULL;
 }
 
-static HgKnownState take_out(HgHistory *history, HgKnownState *known)
+void hg_history_forget(HgHistory *history, HgKnownState *known)
 {
-    HgKnownState taken = *known;
+    hg_state_unref(known->state);
     history->count--;
     memmove(known, known + 1, (size_t)(history->states + history->count - known) * sizeof *known);
-    return taken;
 }
 
 HgKnownState *hg_history_remember(HgHistory *history, const HgState *state)
 {
     HgKnownState *found = hg_history_find(history, state);
-    HgKnownState known =
-        found ? take_out(history, found) : (HgKnownState){NULL, HG_CERTAINTY_SENT, ++history->clock};
+    HgKnownState known = found ? *found : (HgKnownState){NULL, HG_CERTAINTY_SENT, ++history->clock};
     /* An equal state can have other statistics, and another access time. */
-    HgState *newer = hg_state_ref(state);
-    g_clear_pointer(&known.state, hg_state_unref);
-    known.state = newer;
+    known.state = hg_state_ref(state);
+    if (found)
+        hg_history_forget(history, found);
     history->states = g_renew(HgKnownState, history->states, history->count + 1);
     history->states[history->count] = known;
     return &history->states[history->count++];
-}
-
-void hg_history_forget(HgHistory *history, HgKnownState *known)
-{
-    hg_state_unref(take_out(history, known).state);
 }
 
 void hg_history_drop_head(HgHistory *history)

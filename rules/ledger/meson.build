@@ -5,7 +5,6 @@ rules_sources += files(
   'history.c',
   'ledger.c',
   'lineage.c',
-  'shape.c',
   'state.c',
   'trail.c',
   'watch.c',

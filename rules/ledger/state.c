@@ -1,6 +1,187 @@
 #include "rules/ledger/state.h"
 
+#include <xxhash.h>
+
 #define HIVE_SERDES "org.apache.hadoop.hive.serde2."
+
+enum {
+    COLUMN_NAME = 1,
+    COLUMN_TYPE = 2,
+    COLUMN_COMMENT = 3,
+    SERDE_NAME = 1,
+    SERDE_CLASS = 2,
+    SERDE_PARAMETERS = 3,
+    STORAGE_COMPRESSED = 5,
+    STORAGE_BUCKETS = 6,
+    STORAGE_PARAMETERS = 10,
+    STORAGE_SKEW = 11,
+    STORAGE_LAST = 12,
+    SKEW_LAST = 3,
+    OWNER_IS_USER = 1,
+};
+
+static const char *const part_names[HG_PART_COUNT] = {
+    [HG_PART_OWNER] = "owner",
+    [HG_PART_OWNER_TYPE] = "ownerType",
+    [HG_PART_RETENTION] = "retention",
+    [HG_PART_COLUMNS] = "sd.cols",
+    [HG_PART_LOCATION] = "sd.location",
+    [HG_PART_INPUT_FORMAT] = "sd.inputFormat",
+    [HG_PART_OUTPUT_FORMAT] = "sd.outputFormat",
+    [HG_PART_SERDE_CLASS] = "sd.serdeInfo.serializationLib",
+    [HG_PART_SERDE] = "sd.serdeInfo",
+    [HG_PART_STORAGE] = "sd",
+    [HG_PART_PARTITION_KEYS] = "partitionKeys",
+    [HG_PART_VIEW_ORIGINAL_TEXT] = "viewOriginalText",
+    [HG_PART_VIEW_EXPANDED_TEXT] = "viewExpandedText",
+    [HG_PART_TYPE] = "tableType",
+    [HG_PART_REWRITE_ENABLED] = "rewriteEnabled",
+};
+
+/* The shape. */
+
+uint64_t hg_hash_fold(uint64_t hash, uint64_t value)
+{
+    return XXH3_64bits_withSeed(&value, sizeof value, hash);
+}
+
+/* Puts a struct's fields, up to `last`, at their ids. */
+static void spread(HgValue structure, HgValue *by_id, int last)
+{
+    for (int id = 0; id <= last; id++)
+        by_id[id] = HG_NO_VALUE;
+    HgCursor cursor = hg_value_fields(structure);
+    for (HgField field; hg_cursor_next_field(&cursor, &field);) {
+        if (field.id > 0 && field.id <= last)
+            by_id[field.id] = field.value;
+    }
+}
+
+static uint64_t hash_unless_empty(HgValue value)
+{
+    HgCursor cursor = hg_value_elements(value);
+    HgValue first;
+    bool filled = hg_value_string(value).len || hg_value_integer(value) || hg_cursor_next(&cursor, &first);
+    return filled ? hg_value_hash(value) : 0;
+}
+
+static uint64_t fold_field(uint64_t hash, int id, uint64_t value)
+{
+    return value ? hg_hash_fold(hash + (uint64_t)id, value) : hash;
+}
+
+static uint64_t fold_lower_case(uint64_t hash, HgSlice text)
+{
+    char lower[128];
+    size_t done = 0;
+    do {
+        size_t len = MIN(sizeof lower, text.len - done);
+        for (size_t i = 0; i < len; i++) {
+            char byte = text.data[done + i];
+            lower[i] = byte >= 'A' && byte <= 'Z' ? (char)(byte - 'A' + 'a') : byte;
+        }
+        hash = XXH3_64bits_withSeed(lower, len, hash);
+        done += len;
+    } while (done < text.len);
+    return hash;
+}
+
+static uint64_t hash_columns(HgValue columns, uint64_t *schema)
+{
+    uint64_t hash = 0;
+    *schema = 0;
+    HgCursor cursor = hg_value_elements(columns);
+    for (HgValue column; hg_cursor_next(&cursor, &column);) {
+        HgValue fields[COLUMN_COMMENT + 1];
+        spread(column, fields, COLUMN_COMMENT);
+        *schema = fold_lower_case(*schema, hg_value_string(fields[COLUMN_NAME]));
+        *schema = fold_lower_case(*schema, hg_value_string(fields[COLUMN_TYPE]));
+        hash = hg_hash_fold(hash ^ *schema, hash_unless_empty(fields[COLUMN_COMMENT]));
+    }
+    return hash;
+}
+
+static uint64_t hash_location(HgSlice location)
+{
+    while (location.len > 1 && location.data[location.len - 1] == '/')
+        location.len--;
+    return hg_pointer_of(location);
+}
+
+/* When Hive reads a table, it spells the storage's serialization.format of one control character as a digit.
+ */
+static uint64_t hash_parameters(HgValue map, bool of_storage)
+{
+    g_auto(HgParameters) parameters = hg_parameters_read(map);
+    uint64_t hash = 0;
+    for (size_t i = 0; i < parameters.count; i++) {
+        HgSlice key = parameters.items[i].key;
+        HgSlice text = parameters.items[i].value;
+        if (of_storage && text.len == 1 && (uint8_t)text.data[0] <= 9 &&
+            hg_slice_equal(key, HG_LITERAL("serialization.format")))
+            text.data = &"0123456789"[(uint8_t)text.data[0]];
+        hash = hg_hash_fold(hash ^ hg_string_hash(key), hg_string_hash(text));
+    }
+    return hash;
+}
+
+static uint64_t hash_other_storage(const HgValue *storage)
+{
+    HgValue skew[SKEW_LAST + 1];
+    spread(storage[STORAGE_SKEW], skew, SKEW_LAST);
+    uint64_t hash = 0;
+    for (int id = 1; id <= SKEW_LAST; id++)
+        hash = fold_field(hash, STORAGE_LAST + id, hash_unless_empty(skew[id]));
+    for (int id = STORAGE_COMPRESSED; id <= STORAGE_LAST; id++) {
+        /* Both 0 and -1 say "no buckets". */
+        bool unbucketed = id == STORAGE_BUCKETS && hg_value_integer(storage[id]) < 0;
+        if (id == STORAGE_PARAMETERS)
+            hash = fold_field(hash, id, hash_parameters(storage[id], true));
+        else if (id != HG_STORAGE_SERDE && id != STORAGE_SKEW && !unbucketed)
+            hash = fold_field(hash, id, hash_unless_empty(storage[id]));
+    }
+    return hash;
+}
+
+HgField hg_shape_owner_type(const HgTable *table)
+{
+    bool cdh = table->fields[HG_TABLE_OWNER_TYPE_CDH].type != HG_TYPE_NONE;
+    int16_t id = cdh ? HG_TABLE_OWNER_TYPE_CDH : HG_TABLE_OWNER_TYPE;
+    return (HgField){id, table->fields[id]};
+}
+
+static HgShape shape_of(const HgTable *table)
+{
+    const HgValue *fields = table->fields;
+    HgValue storage[STORAGE_LAST + 1];
+    HgValue serde[SERDE_PARAMETERS + 1];
+    spread(table->storage, storage, STORAGE_LAST);
+    spread(storage[HG_STORAGE_SERDE], serde, SERDE_PARAMETERS);
+    int64_t owner_type = hg_value_integer(hg_shape_owner_type(table).value);
+    uint64_t keys;
+
+    HgShape shape;
+    uint64_t *parts = shape.parts;
+    parts[HG_PART_OWNER] = hash_unless_empty(fields[HG_TABLE_OWNER]);
+    parts[HG_PART_OWNER_TYPE] = owner_type == OWNER_IS_USER ? 0 : (uint64_t)owner_type;
+    parts[HG_PART_RETENTION] = hash_unless_empty(fields[HG_TABLE_RETENTION]);
+    parts[HG_PART_COLUMNS] = hash_columns(table->columns, &shape.schema);
+    parts[HG_PART_LOCATION] = hash_location(table->location);
+    parts[HG_PART_INPUT_FORMAT] = hash_unless_empty(storage[HG_STORAGE_INPUT_FORMAT]);
+    parts[HG_PART_OUTPUT_FORMAT] = hash_unless_empty(storage[HG_STORAGE_OUTPUT_FORMAT]);
+    parts[HG_PART_SERDE_CLASS] = hash_unless_empty(serde[SERDE_CLASS]);
+    parts[HG_PART_SERDE] = fold_field(hash_unless_empty(serde[SERDE_NAME]), SERDE_PARAMETERS,
+                                      hash_parameters(serde[SERDE_PARAMETERS], false));
+    parts[HG_PART_STORAGE] = hash_other_storage(storage);
+    parts[HG_PART_PARTITION_KEYS] = hash_columns(fields[HG_TABLE_PARTITION_KEYS], &keys);
+    parts[HG_PART_VIEW_ORIGINAL_TEXT] = hash_unless_empty(fields[HG_TABLE_VIEW_ORIGINAL_TEXT]);
+    parts[HG_PART_VIEW_EXPANDED_TEXT] = hash_unless_empty(fields[HG_TABLE_VIEW_EXPANDED_TEXT]);
+    parts[HG_PART_TYPE] = hash_unless_empty(fields[HG_TABLE_TYPE]);
+    parts[HG_PART_REWRITE_ENABLED] = hash_unless_empty(fields[HG_TABLE_REWRITE_ENABLED]);
+    return shape;
+}
+
+/* The parameters. */
 
 static bool is_statistic(HgSlice name)
 {
@@ -83,7 +264,7 @@ HgState *hg_state_with(const HgState *state, const HgParameters *parameters)
 
 HgState *hg_state_new(const HgTable *table)
 {
-    HgState bare = {.shape = hg_shape_of(table), .access_time = table->access_time};
+    HgState bare = {.shape = shape_of(table), .access_time = table->access_time};
     return hg_state_with(&bare, &table->parameters);
 }
 
@@ -112,45 +293,35 @@ bool hg_state_may_have(const HgState *state, HgSlice key, HgSlice value)
     return !hash;
 }
 
+/* Comparing. */
+
 HgDifferences hg_state_differences(const HgState *before, const HgState *after)
 {
     return (HgDifferences){.before = before, .after = after};
 }
 
-/* Takes the parameter whose name comes first, from either state or both. */
-static bool next_parameter(HgDifferences *differences, HgDifference *difference)
-{
-    const HgStateParameter *before = &differences->before->parameters[differences->next_before];
-    const HgStateParameter *after = &differences->after->parameters[differences->next_after];
-    bool has_before = differences->next_before < differences->before->count;
-    bool has_after = differences->next_after < differences->after->count;
-    if (!has_before && !has_after)
-        return false;
-
-    int order = has_before && has_after ? hg_slice_compare(before->name, after->name) : has_before ? -1 : 1;
-    *difference = (HgDifference){.name = order <= 0 ? before->name : after->name, .part = HG_PART_COUNT};
-    if (order <= 0) {
-        difference->before = before->value;
-        differences->next_before++;
-    }
-    if (order >= 0) {
-        difference->after = after->value;
-        differences->next_after++;
-    }
-    return true;
-}
-
 bool hg_differences_next(HgDifferences *differences, HgDifference *difference)
 {
-    while (next_parameter(differences, difference)) {
+    const HgState *before = differences->before;
+    const HgState *after = differences->after;
+    while (differences->next_before < before->count || differences->next_after < after->count) {
+        const HgStateParameter *old = &before->parameters[differences->next_before];
+        const HgStateParameter *now = &after->parameters[differences->next_after];
+        /* The name that comes first is taken, from either state or both. */
+        int order = differences->next_before < before->count ? -1 : 1;
+        if (order < 0 && differences->next_after < after->count)
+            order = hg_slice_compare(old->name, now->name);
+        differences->next_before += order <= 0;
+        differences->next_after += order >= 0;
+        *difference = (HgDifference){order <= 0 ? old->name : now->name, HG_PART_COUNT,
+                                     order <= 0 ? old->value : 0, order >= 0 ? now->value : 0};
         if (difference->before != difference->after)
             return true;
     }
     while (differences->next_part < HG_PART_COUNT) {
         HgShapePart part = differences->next_part++;
-        *difference =
-            (HgDifference){hg_slice_of(hg_part_name(part)), part, differences->before->shape.parts[part],
-                           differences->after->shape.parts[part]};
+        *difference = (HgDifference){hg_slice_of(part_names[part]), part, before->shape.parts[part],
+                                     after->shape.parts[part]};
         if (difference->before != difference->after)
             return true;
     }

@@ -91,8 +91,9 @@ static void keep_head_bytes(HgHistory *history, const HgHistoryEvent *event)
     g_clear_pointer(&head->bytes, g_bytes_unref);
     if (!event->restorable || !needs_head_bytes(history, event->when.now))
         return;
-    head->bytes = hg_table_to_bytes(event->table);
-    head->protocol = event->table->value.protocol;
+    const HgValue *table = &event->table->value;
+    head->bytes = g_bytes_new(table->bytes.data, table->bytes.len);
+    head->protocol = table->protocol;
 }
 
 /* Begins a head with a new pointer, which the table got at `moved`. */

@@ -13,9 +13,8 @@ static GBytes *put(FuzzStore *store, const HgMessage *call, const HgTable *table
 {
     if (!table)
         return test_exception_reply(&call->header, 2, "no table was sent");
-    g_autoptr(GBytes) copy = hg_table_to_bytes(table);
     fuzz_store_clear(store);
-    store->table = hg_table_from_bytes(copy, table->value.protocol);
+    store->table = hg_table_new(NULL, table->value);
     return hg_reply_success(&call->header);
 }
 

@@ -105,11 +105,12 @@ static const HgMethodLayout drop_database = {.places = {{{0}, 0, 1, 0}}, .refusa
 static const HgMethodLayout drop_database_request = {
     .places = {REQUEST(2, 1, 0)}, .request = true, .refusal = 2};
 static const HgMethodLayout get_table = {.places = {FLAT}, .refusal = 1};
-static const HgMethodLayout get_table_request = {.places = {REQUEST(4, 1, 2)},
-                                                 .arguments =
-                                                     IN_REQUEST({3, STRUCT(capabilities)}, {8, STRINGS}),
-                                                 .request = true,
-                                                 .refusal = 1};
+static const HgMethodLayout get_table_request = {
+    .places = {REQUEST(4, 1, 2)},
+    .arguments = IN_REQUEST({3, STRUCT(capabilities)}, {8, STRINGS}),
+    .request = true,
+    .refusal = 1,
+};
 static const HgMethodLayout get_tables = {.places = {{{0}, 0, 1, 0}}, .arguments = FIELDS({2, STRINGS})};
 static const HgMethodLayout get_tables_request = {
     .places = {REQUEST(4, 1, 0)},

@@ -12,7 +12,7 @@ HgParameters hg_parameters_read(HgValue map)
     HgCursor cursor = hg_value_elements(map);
     if (map.type != HG_TYPE_MAP || cursor.types[0] != HG_TYPE_STRING || cursor.types[1] != HG_TYPE_STRING)
         return (HgParameters){0};
-    GArray *all = g_array_new(FALSE, FALSE, sizeof(HgParameter));
+    GArray *all = g_array_sized_new(FALSE, FALSE, sizeof(HgParameter), cursor.left / 2);
     for (HgValue key, value; hg_cursor_next(&cursor, &key) && hg_cursor_next(&cursor, &value);) {
         HgParameter parameter = {hg_value_string(key), hg_value_string(value)};
         g_array_append_val(all, parameter);

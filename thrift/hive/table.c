@@ -49,11 +49,6 @@ HgTable *hg_table_new(GBytes *owner, HgValue value)
     return table;
 }
 
-GBytes *hg_table_to_bytes(const HgTable *table)
-{
-    return g_bytes_new(table->value.bytes.data, table->value.bytes.len);
-}
-
 HgTable *hg_table_from_bytes(GBytes *bytes, HgProtocol protocol)
 {
     return hg_table_new(bytes, (HgValue){HG_TYPE_STRUCT, protocol, hg_slice_of_bytes(bytes)});

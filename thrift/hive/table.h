@@ -54,9 +54,6 @@ typedef struct {
  * value. NULL unless it is a struct. */
 HgTable *hg_table_new(GBytes *owner, HgValue value);
 
-/* A copy of the table's own bytes, to keep without the message round it or that message's share of the
- * budget, and the way back. The protocol is that of `table->value`. */
-GBytes *hg_table_to_bytes(const HgTable *table);
 HgTable *hg_table_from_bytes(GBytes *bytes, HgProtocol protocol);
 
 HgTable *hg_table_ref(const HgTable *table);

@@ -137,6 +137,10 @@ static HgState *state_with_storage(HgProtocol protocol, const char *column, bool
     hg_write_string_field(&writer, 1, hg_slice_of(column));
     hg_write_end(&writer);
     hg_write_number_field(&writer, 6, HG_TYPE_I32, defaults ? -1 : 0);
+    hg_write_struct_field(&writer, HG_STORAGE_SERDE);
+    test_write_map_field(
+        &writer, 3, defaults ? TEST_STRINGS("b", "0", "b", "2", "a", "1") : TEST_STRINGS("a", "1", "b", "2"));
+    hg_write_end(&writer);
     if (defaults) {
         hg_write_number_field(&writer, 5, HG_TYPE_BOOL, false);
         test_write_map_field(&writer, 10, NULL);

@@ -79,7 +79,7 @@ static void the_hash_ignores_the_order_of_maps_but_not_of_lists(void **state)
 {
     uint64_t hash =
         hash_of((TestTable){.protocol = protocol_of(state), .parameters = TEST_STRINGS("a", "1", "b", "2")});
-    assert_true(hash == hash_of((TestTable){.parameters = TEST_STRINGS("b", "0", "b", "2", "a", "1")}));
+    assert_true(hash == hash_of((TestTable){.parameters = TEST_STRINGS("b", "2", "a", "1")}));
     assert_true(hash != hash_of((TestTable){.parameters = TEST_STRINGS("a", "2", "b", "1")}));
     assert_true(hash != hash_of((TestTable){.parameters = TEST_STRINGS("1", "a", "2", "b")}));
     assert_true(hash_of((TestTable){.columns = TEST_STRINGS("a", "b")}) !=
