@@ -153,6 +153,14 @@ static GBytes *saved_form(const HgHistory *history)
     return hg_coder_seal(&change);
 }
 
+static uint64_t digest_of_states(const HgHistory *history)
+{
+    uint64_t digest = 0;
+    for (size_t i = 0; i < history->count; i++)
+        digest = hg_hash_fold(digest, history->states[i].state->digest);
+    return digest;
+}
+
 static int64_t log_size(void)
 {
     GStatBuf file;
@@ -222,14 +230,14 @@ TEST(another_store_that_gets_the_changes_has_the_same_history)
 
         const HgHistory *history = hg_ledger_find(bench.ledger, bench.name);
         uint64_t pairs = count_pairs(history);
-        uint64_t digest = history->states[0].state->digest;
+        uint64_t digest = digest_of_states(history);
         g_autoptr(GBytes) before = saved_form(history);
         bench.source = step % 2 ? &bench.own : &bench.other;
         history = load_anew();
         g_autoptr(GBytes) after = saved_form(history);
         assert_true(g_bytes_equal(before, after));
         assert_int_equal(count_pairs(history), pairs);
-        assert_int_equal(history->states[0].state->digest, digest);
+        assert_int_equal(digest_of_states(history), digest);
     }
 }
 
