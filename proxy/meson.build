@@ -1,1 +1,1 @@
-proxy_sources += files('config.c', 'failover.c', 'pool.c')
+proxy_sources += files('config.c', 'pool.c')

@@ -24,6 +24,14 @@ struct HgPool {
     bool health_shown;
 };
 
+struct HgFailover {
+    HgConnection *connection;
+    GPtrArray *candidates;
+    HgUpstream *upstream; /* the one being tried. It counts the connection already, so that a burst spreads */
+    HgDial *dial;
+    char *problem;
+};
+
 static void clear_upstream(gpointer data)
 {
     HgUpstream *upstream = data;
@@ -36,26 +44,15 @@ static void clear_upstream(gpointer data)
     g_free(upstream->text);
 }
 
-HgUpstream *hg_upstream_ref(HgUpstream *upstream)
-{
-    return g_rc_box_acquire(upstream);
-}
-
-void hg_upstream_unref(gpointer upstream)
+static void unref_upstream(gpointer upstream)
 {
     g_rc_box_release_full(upstream, clear_upstream);
-}
-
-HgDial *hg_upstream_dial(HgUpstream *upstream, HgConnection *connection)
-{
-    upstream->connections++;
-    return hg_dial_new(upstream->pool->base, connection, upstream->host, &upstream->pool->options);
 }
 
 void hg_upstream_release(HgUpstream *upstream)
 {
     upstream->connections--;
-    hg_upstream_unref(upstream);
+    unref_upstream(upstream);
 }
 
 static bool is_checked(const HgPool *pool)
@@ -120,14 +117,6 @@ static void set_down(HgUpstream *upstream, const char *problem)
     upstream->healthy = false;
     if (strikes)
         check_at(upstream, g_get_monotonic_time() + back_off(upstream));
-}
-
-void hg_upstream_note_dial(HgUpstream *upstream, const char *problem)
-{
-    if (problem)
-        set_down(upstream, problem);
-    else if (!upstream->pool->check_interval)
-        set_up(upstream);
 }
 
 void hg_upstream_note_answer(HgUpstream *upstream, HgSlice start)
@@ -268,7 +257,7 @@ HgPool *hg_pool_new(struct event_base *base, const char *noun)
 
     pool->base = base;
     pool->noun = noun;
-    pool->upstreams = g_ptr_array_new_with_free_func(hg_upstream_unref);
+    pool->upstreams = g_ptr_array_new_with_free_func(unref_upstream);
     hg_timer_init(&pool->check_timer, base, start_due_checks, pool);
     return pool;
 }
@@ -326,7 +315,7 @@ void hg_pool_set(HgPool *pool, const GArray *endpoints)
 {
     g_autoptr(GPtrArray) old = pool->upstreams;
 
-    pool->upstreams = g_ptr_array_new_with_free_func(hg_upstream_unref);
+    pool->upstreams = g_ptr_array_new_with_free_func(unref_upstream);
     for (guint i = 0; i < endpoints->len; i++) {
         const HgEndpoint *endpoint = &g_array_index(endpoints, HgEndpoint, i);
         g_autofree char *text = hg_endpoint_text(endpoint);
@@ -362,12 +351,19 @@ static int compare_fitness(gconstpointer left, gconstpointer right)
     return (a->connections > b->connections) - (a->connections < b->connections);
 }
 
+GPtrArray *hg_pool_first(const HgPool *pool, guint count)
+{
+    GPtrArray *first = g_ptr_array_new_full(count, unref_upstream);
+
+    for (guint i = 0; i < count; i++)
+        g_ptr_array_add(first, g_rc_box_acquire(pool->upstreams->pdata[i]));
+    return first;
+}
+
 GPtrArray *hg_pool_candidates(const HgPool *pool)
 {
-    GPtrArray *candidates = g_ptr_array_new_full(pool->upstreams->len, hg_upstream_unref);
+    GPtrArray *candidates = hg_pool_first(pool, pool->upstreams->len);
 
-    for (guint i = 0; i < pool->upstreams->len; i++)
-        g_ptr_array_add(candidates, hg_upstream_ref(pool->upstreams->pdata[i]));
     g_ptr_array_sort(candidates, compare_fitness);
     return candidates;
 }
@@ -379,4 +375,60 @@ bool hg_pool_is_healthy(const HgPool *pool)
             return true;
     }
     return false;
+}
+
+HgFailover *hg_failover_new(HgConnection *connection, GPtrArray *candidates)
+{
+    HgFailover *failover = g_new(HgFailover, 1);
+
+    *failover = (HgFailover){.connection = connection, .candidates = candidates};
+    return failover;
+}
+
+static void end_attempt(HgFailover *failover)
+{
+    g_clear_pointer(&failover->dial, hg_dial_free);
+    g_clear_pointer(&failover->upstream, hg_upstream_release);
+}
+
+void hg_failover_free(HgFailover *failover)
+{
+    end_attempt(failover);
+    g_ptr_array_unref(failover->candidates);
+    g_free(failover->problem);
+    g_free(failover);
+}
+
+HgDialResult hg_failover_continue(HgFailover *failover, HgUpstream **upstream)
+{
+    while (failover->dial || failover->candidates->len > 0) {
+        if (!failover->dial) {
+            HgUpstream *next = failover->upstream = g_ptr_array_steal_index(failover->candidates, 0);
+            next->connections++;
+            failover->dial =
+                hg_dial_new(next->pool->base, failover->connection, next->host, &next->pool->options);
+        }
+        HgDialResult result = hg_dial_continue(failover->dial);
+        if (result == HG_DIAL_CONNECTED) {
+            *upstream = g_steal_pointer(&failover->upstream);
+            if (!(*upstream)->pool->check_interval)
+                set_up(*upstream);
+        }
+        if (result == HG_DIAL_CONNECTED || result == HG_DIAL_PENDING)
+            return result;
+
+        const char *problem = hg_dial_problem(failover->dial);
+        if (result == HG_DIAL_FAILED)
+            set_down(failover->upstream, problem);
+        g_autofree char *earlier = failover->problem;
+        failover->problem = g_strconcat(earlier ? earlier : "", earlier ? "; " : "", failover->upstream->text,
+                                        ": ", problem, NULL);
+        end_attempt(failover);
+    }
+    return HG_DIAL_FAILED;
+}
+
+const char *hg_failover_problem(const HgFailover *failover)
+{
+    return failover->problem ? failover->problem : "none is configured or discovered";
 }

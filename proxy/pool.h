@@ -55,23 +55,18 @@ void hg_pool_resolve(HgPool *pool);
 /* The pool's HgUpstream values, in the order that they were given. */
 const GPtrArray *hg_pool_upstreams(const HgPool *pool);
 
-/* References to them in the order to try: the healthy, the doubted and then the others, each with the least
+/* References to the first `count` of them. */
+GPtrArray *hg_pool_first(const HgPool *pool, guint count);
+
+/* References to all, in the order to try: the healthy, the doubted and then the others, each with the least
  * used first. */
 GPtrArray *hg_pool_candidates(const HgPool *pool);
 
 /* Whether any upstream is healthy. */
 bool hg_pool_is_healthy(const HgPool *pool);
 
-HgUpstream *hg_upstream_ref(HgUpstream *upstream);
-void hg_upstream_unref(gpointer upstream);
-
-/* Dials for a client. The connection counts from now until hg_upstream_release, which drops a reference too.
- */
-HgDial *hg_upstream_dial(HgUpstream *upstream, HgConnection *connection);
+/* Ends a connection's count, and drops its reference. */
 void hg_upstream_release(HgUpstream *upstream);
-
-/* Notes how a dial went; `problem` is NULL for success. */
-void hg_upstream_note_dial(HgUpstream *upstream, const char *problem);
 
 /* Notes the first bytes that it sent on a connection. A refusal of the client is an answer too. */
 void hg_upstream_note_answer(HgUpstream *upstream, HgSlice start);
@@ -85,3 +80,17 @@ void hg_upstream_check(HgUpstream *upstream, void (*reached)(void *data), void *
 /* Starts a check that also finds out the dialect, unless that is under way. It sets `dialect_time` whatever
  * it finds. */
 void hg_upstream_probe(HgUpstream *upstream);
+
+/* Dials one upstream after another, until one accepts, and notes how each dial went. */
+typedef struct HgFailover HgFailover;
+
+/* Takes `candidates`, an array of HgUpstream. */
+HgFailover *hg_failover_new(HgConnection *connection, GPtrArray *candidates);
+void hg_failover_free(HgFailover *failover);
+
+/* As hg_dial_continue. Once connected, it sets `upstream` to a reference that counts the connection. Give
+ * that back with hg_upstream_release. */
+HgDialResult hg_failover_continue(HgFailover *failover, HgUpstream **upstream);
+
+/* After HG_DIAL_FAILED: what went wrong with each upstream. */
+const char *hg_failover_problem(const HgFailover *failover);

@@ -101,23 +101,16 @@ bool hg_cluster_may_write(const HgCluster *cluster)
 
 GPtrArray *hg_cluster_route(HgCluster *cluster, unsigned hops)
 {
-    const GPtrArray *others = hg_pool_upstreams(cluster->others);
+    guint others = hg_pool_upstreams(cluster->others)->len;
     HgRole role = present_role(cluster);
     bool unsure = role == HG_ROLE_LEADERLESS && (!cluster->view->connected || cluster->view->term);
-    guint count = 0;
 
-    if (role == HG_ROLE_STANDBY && hops < HOPS_MAX)
-        count = MIN(others->len, 1);
-    else if (unsure && hops == 0)
-        count = others->len;
-    if (count == 0) {
-        cluster->has_stand_ins |= !leads(role);
-        return NULL;
-    }
-    GPtrArray *route = g_ptr_array_new_full(count, hg_upstream_unref);
-    for (guint i = 0; i < count; i++)
-        g_ptr_array_add(route, hg_upstream_ref(others->pdata[i]));
-    return route;
+    if (others > 0 && role == HG_ROLE_STANDBY && hops < HOPS_MAX)
+        return hg_pool_first(cluster->others, 1);
+    if (others > 0 && unsure && hops == 0)
+        return hg_pool_first(cluster->others, others);
+    cluster->has_stand_ins |= !leads(role);
+    return NULL;
 }
 
 bool hg_cluster_note_route(HgCluster *cluster, bool reached)

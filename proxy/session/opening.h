@@ -1,7 +1,7 @@
 /* The four states of a session before its first call is served, in their order. */
 #pragma once
 
-#include "proxy/failover.h"
+#include "proxy/pool.h"
 #include "proxy/session/pair.h"
 
 /* Zeroed at first. */
