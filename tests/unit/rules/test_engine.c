@@ -319,6 +319,12 @@ TEST(a_commit_that_has_to_wait_is_checked_afterwards)
     model_store(&rig.server, iceberg("N2", "M1"));
     assert_false(run(write)->success);
     assert_pointer("N2");
+
+    lock_and_read();
+    Call *fork = start_elsewhere(commit_call("F9", "F8", false));
+    write = start("committer", commit_call("M2", "M1", false));
+    assert_false(run(fork)->success);
+    assert_int_equal(write->step, HG_STEP_ASK);
 }
 
 TEST(a_read_of_a_table_that_went_back_stands_in_for_nothing)
