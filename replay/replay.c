@@ -87,7 +87,7 @@ static void call_arrived(const HgMessage *call, void *data)
     Connection *connection = data;
     connection->traffic.calls++;
     connection->framed =
-        hg_wire_dialect(hg_observer_wire(connection->observer)).envelope == HG_ENVELOPE_FRAMED;
+        hg_wire_dialect(hg_tap_wire(connection->observer->tap)).envelope == HG_ENVELOPE_FRAMED;
     /* The rest of the catalogue, such as shutdown and getOption, is common to many services. */
     const HgMethod *method = call->header.method;
     if (hg_method_is_known(method) && (method->kind != HG_METHOD_OTHER || strchr(method->name, '_')))
@@ -111,7 +111,7 @@ static void leave(Connection *connection, State next)
     g_clear_pointer(&connection->start, g_byte_array_unref);
     if (!connection->observer)
         return;
-    connection->traffic.replies += hg_observer_replies(connection->observer);
+    connection->traffic.replies += connection->observer->replies;
     g_autoptr(HgWire) wire = hg_observer_into_wire(g_steal_pointer(&connection->observer));
     /* The next observer reuses the wire, unless its dialect is only a guess: one made in the middle of the
      * connection, which no reply has confirmed. */
@@ -139,11 +139,11 @@ static void lose_track(Connection *connection, bool encrypted, const char *cause
 static void feed(Connection *connection, int side, HgSlice bytes)
 {
     HgDirection direction = side == connection->peers.client ? HG_TO_SERVER : HG_TO_CLIENT;
-    if (hg_observer_feed(connection->observer, direction, bytes))
+    if (hg_tap_feed(connection->observer->tap, direction, bytes))
         return;
-    bool opaque = hg_observer_is_opaque(connection->observer);
+    bool opaque = hg_tap_is_opaque(connection->observer->tap);
     bool is_foreign = connection->peers.from_start && connection->traffic.calls == 0;
-    lose_track(connection, opaque, hg_observer_problem(connection->observer),
+    lose_track(connection, opaque, hg_tap_problem(connection->observer->tap),
                opaque || is_foreign ? IGNORING : SEARCHING);
 }
 
@@ -153,8 +153,8 @@ static void observe(Connection *connection, int side, HgSlice bytes)
     Replay *replay = connection->replay;
     HgWitness witness = {call_arrived, replay->setup.resend ? call_ended : NULL, connection};
     HgWire *wire = connection->wire ? g_steal_pointer(&connection->wire) : hg_wire_new(&replay->setup.budget);
-    connection->observer = hg_observer_adopt(replay->engine, wire, caller_of(connection), &witness);
-    hg_observer_set_user(connection->observer, connection->user);
+    connection->observer = hg_observer_new(replay->engine, wire, caller_of(connection), &witness);
+    connection->observer->user = connection->user;
     connection->state = OBSERVING;
     feed(connection, side, bytes);
 }
@@ -267,7 +267,7 @@ static bool is_gap_in_call(const Connection *connection, int side)
 {
     const HgObserver *observer = connection->observer;
     return side != server_side(connection) ||
-           (observer && !hg_wire_at_rest(hg_observer_wire(observer), HG_TO_SERVER));
+           (observer && !hg_wire_at_rest(hg_tap_wire(observer->tap), HG_TO_SERVER));
 }
 
 static bool gap_may_hide_write(void *data, int side)
@@ -275,7 +275,7 @@ static bool gap_may_hide_write(void *data, int side)
     const Connection *connection = data;
     return connection->state != IGNORING && is_metastore(connection) &&
            (is_gap_in_call(connection, side) || connection->may_hide_write ||
-            (connection->observer && hg_observer_is_writing(connection->observer)));
+            (connection->observer && connection->observer->writes > 0));
 }
 
 static void take_gap(void *data, int side, uint64_t size)
@@ -324,7 +324,7 @@ static void take_note(void *data, HgSlice text)
     g_clear_pointer(&connection->user, g_bytes_unref);
     connection->user = g_steal_pointer(&note.user);
     if (connection->observer)
-        hg_observer_set_user(connection->observer, connection->user);
+        connection->observer->user = connection->user;
     if (connection->observer && note.verdict != HG_VERDICT_PASS)
         hg_observer_set_enforced(connection->observer, note.verdict);
 
@@ -342,7 +342,7 @@ static void take_hang_up(void *data, int side)
     if (side == server_side(connection))
         leave(connection, IGNORING);
     else if (connection->observer)
-        hg_observer_client_gone(connection->observer);
+        connection->observer->delivery = HG_CLIENT_GONE;
 }
 
 /* The server keeps its address, since its port is known as a metastore's. */

@@ -1,24 +1,12 @@
 #include "rules/observer.h"
 
 #include "rules/exchange.h"
-#include "thrift/transport/tap.h"
 
 typedef struct {
     HgExchange *exchange;
     bool writes;
     HgMessage message; /* kept only for a witness */
 } Call;
-
-struct HgObserver {
-    HgEngine *engine;
-    HgCaller *caller;
-    HgTap *tap;
-    HgDelivery delivery;
-    HgWitness witness;
-    GBytes *user;
-    unsigned writes; /* unanswered */
-    uint64_t replies;
-};
 
 static void call_begins(void *owner, const HgHeader *header)
 {
@@ -83,27 +71,18 @@ static void no_reply(void *owner, void *token)
 
 static const HgTapHooks HOOKS = {call_begins, call_ends, reply_begins, reply_ends, no_reply};
 
-HgObserver *hg_observer_adopt(HgEngine *engine, HgWire *wire, HgCaller *caller, const HgWitness *witness)
+HgObserver *hg_observer_new(HgEngine *engine, HgWire *wire, HgCaller *caller, const HgWitness *witness)
 {
-    HgObserver *observer = g_new0(HgObserver, 1);
-    observer->engine = engine;
-    observer->caller = hg_caller_ref(caller);
+    HgObserver *observer = g_new(HgObserver, 1);
+    *observer = (HgObserver){.engine = engine, .caller = hg_caller_ref(caller), .witness = *witness};
     observer->tap = hg_tap_new(wire, &HOOKS, observer);
-    observer->delivery = HG_CLIENT_PRESENT;
-    observer->witness = *witness;
     return observer;
-}
-
-HgObserver *hg_observer_new(HgEngine *engine, HgBudget *budget, HgCaller *caller)
-{
-    return hg_observer_adopt(engine, hg_wire_new(budget), caller, &(HgWitness){0});
 }
 
 HgWire *hg_observer_into_wire(HgObserver *observer)
 {
     HgWire *wire = hg_tap_into_wire(observer->tap);
     hg_caller_unref(observer->caller);
-    g_clear_pointer(&observer->user, g_bytes_unref);
     g_free(observer);
     return wire;
 }
@@ -114,55 +93,9 @@ void hg_observer_free(HgObserver *observer)
         hg_wire_free(hg_observer_into_wire(observer));
 }
 
-bool hg_observer_feed(HgObserver *observer, HgDirection direction, HgSlice bytes)
-{
-    return hg_tap_feed(observer->tap, direction, bytes);
-}
-
-const char *hg_observer_problem(const HgObserver *observer)
-{
-    return hg_tap_problem(observer->tap);
-}
-
-void hg_observer_client_gone(HgObserver *observer)
-{
-    observer->delivery = HG_CLIENT_GONE;
-}
-
-bool hg_observer_at_rest(const HgObserver *observer)
-{
-    return hg_tap_at_rest(observer->tap);
-}
-
-const HgWire *hg_observer_wire(const HgObserver *observer)
-{
-    return hg_tap_wire(observer->tap);
-}
-
-void hg_observer_set_user(HgObserver *observer, GBytes *user)
-{
-    g_clear_pointer(&observer->user, g_bytes_unref);
-    observer->user = user ? g_bytes_ref(user) : NULL;
-}
-
 void hg_observer_set_enforced(HgObserver *observer, HgVerdict verdict)
 {
     const Call *call = hg_tap_oldest_token(observer->tap);
     if (call)
         hg_exchange_set_enforced(call->exchange, verdict);
-}
-
-bool hg_observer_is_opaque(const HgObserver *observer)
-{
-    return hg_tap_is_opaque(observer->tap);
-}
-
-bool hg_observer_is_writing(const HgObserver *observer)
-{
-    return observer->writes > 0;
-}
-
-uint64_t hg_observer_replies(const HgObserver *observer)
-{
-    return observer->replies;
 }

@@ -39,9 +39,9 @@ static bool pump(HgPair *pair, HgRelay *relay, HgDirection direction, HgConnecti
     relay->awaits_reply = direction == HG_TO_SERVER;
     if (relay->observer) {
         hg_pair_capture(pair, direction, from->input);
-        followed = hg_observer_feed(relay->observer, direction, from->input);
+        followed = hg_tap_feed(relay->observer->tap, direction, from->input);
         if (followed && !pair->first_call.answered)
-            hg_mismatch_note(pair, direction, hg_observer_wire(relay->observer));
+            hg_mismatch_note(pair, direction, hg_tap_wire(relay->observer->tap));
     }
     hg_connection_consume(from, from->input.len);
     return followed;
@@ -50,7 +50,7 @@ static bool pump(HgPair *pair, HgRelay *relay, HgDirection direction, HgConnecti
 static void pass_client_close_on(HgPair *pair, HgRelay *relay)
 {
     if (relay->observer && !relay->client_gone) {
-        hg_observer_client_gone(relay->observer);
+        relay->observer->delivery = HG_CLIENT_GONE;
         if (pair->flow)
             hg_capture_flow_client_gone(pair->flow, pair->now->wall);
     }
@@ -87,14 +87,14 @@ HgNext hg_relay_run(HgPair *pair, HgRelay *relay)
     const HgObserver *observer = relay->observer;
 
     /* A reload can end shadow mode, and pooled connections live for days. */
-    if (observer && client->input.len > 0 && hg_pair_may_enforce(pair) && hg_observer_at_rest(observer))
+    if (observer && client->input.len > 0 && hg_pair_may_enforce(pair) && hg_tap_at_rest(observer->tap))
         return hg_next_state(HG_SESSION_ENFORCING);
 
     if (pair->retire && !observer)
         end_if_due(pair, relay);
     if (!pump(pair, relay, HG_TO_SERVER, client, upstream) ||
         !pump(pair, relay, HG_TO_CLIENT, upstream, client))
-        return hg_pair_relay_unguarded(pair, hg_observer_problem(observer));
+        return hg_pair_relay_unguarded(pair, hg_tap_problem(observer->tap));
     if (client->ended || client->broken)
         pass_client_close_on(pair, relay);
     if (upstream->ended && relay->ending)
@@ -103,9 +103,9 @@ HgNext hg_relay_run(HgPair *pair, HgRelay *relay)
         return hg_next_close(client->ended ? HG_CLOSE_CLIENT : HG_CLOSE_UPSTREAM);
     /* An observer still wants the reply, to record what the server did. */
     if (client->broken && !hg_connection_is_backed_up(upstream) &&
-        (!observer || hg_observer_at_rest(observer)))
+        (!observer || hg_tap_at_rest(observer->tap)))
         return hg_next_close(HG_CLOSE_CLIENT);
-    if (pair->retire && observer && hg_observer_at_rest(observer))
+    if (pair->retire && observer && hg_tap_at_rest(observer->tap))
         return hg_next_close(HG_CLOSE_RETIRED);
 
     HgNext wait = {

@@ -158,7 +158,7 @@ static void enter(Session *session, HgNext next)
     case HG_SESSION_OBSERVING: {
         HgEnforcer *enforcer = g_steal_pointer(&session->enforcer);
         HgWire *wire = enforcer ? hg_enforcer_into_wire(enforcer) : hg_wire_new(&context->budget);
-        session->relay.observer = hg_observer_adopt(context->engine, wire, pair->caller, &(HgWitness){0});
+        session->relay.observer = hg_observer_new(context->engine, wire, pair->caller, &(HgWitness){0});
         break;
     }
     case HG_SESSION_RELAYING:
@@ -231,7 +231,7 @@ static bool refuses_lock(const Session *session)
     if (!(pair->retire || pair->context->refuses_locks) || pair->client.input.len == 0)
         return false;
     bool at_rest = session->enforcer ? hg_enforcer_is_at_rest(session->enforcer)
-                                     : observer && hg_observer_at_rest(observer);
+                                     : observer && hg_tap_at_rest(observer->tap);
     const HgMethod *method = at_rest ? hg_pair_peek_method(pair) : NULL;
     return method && method->kind == HG_METHOD_LOCK;
 }

@@ -27,7 +27,7 @@ static int set_up(void **state)
     scene->records = g_string_new(NULL);
     scene->engine =
         hg_engine_new(policy, true, &(HgEngineHooks){.record = note_record, .data = scene->records});
-    scene->observer = hg_observer_new(scene->engine, &scene->budget, caller);
+    scene->observer = hg_observer_new(scene->engine, hg_wire_new(&scene->budget), caller, &(HgWitness){0});
     *state = scene;
     return 0;
 }
@@ -49,7 +49,7 @@ static bool feed(Scene *scene, HgDirection direction, GBytes *message)
     HgSlice bytes = hg_slice_of_bytes(message);
     bool followed = true;
     for (size_t i = 0; i < bytes.len; i++)
-        followed = hg_observer_feed(scene->observer, direction, (HgSlice){bytes.data + i, 1}) && followed;
+        followed = hg_tap_feed(scene->observer->tap, direction, (HgSlice){bytes.data + i, 1}) && followed;
     g_bytes_unref(message);
     return followed;
 }
@@ -83,10 +83,10 @@ static void pipelined_calls_each_get_their_own_reply(void **state)
     send_drop(scene, "a");
     send_drop(scene, "b");
     answer_drop(scene, false);
-    assert_false(hg_observer_at_rest(scene->observer));
-    hg_observer_client_gone(scene->observer);
+    assert_false(hg_tap_at_rest(scene->observer->tap));
+    scene->observer->delivery = HG_CLIENT_GONE;
     answer_drop(scene, true);
-    assert_true(hg_observer_at_rest(scene->observer));
+    assert_true(hg_tap_at_rest(scene->observer->tap));
     assert_string_equal(scene->records->str, "a plain failed\nb plain applied undelivered\n");
 }
 
@@ -94,7 +94,7 @@ static void a_call_that_is_never_answered_takes_no_reply(void **state)
 {
     Scene *scene = *state;
     assert_true(send_empty(scene, HG_MESSAGE_CALL, "reinitialize"));
-    assert_true(hg_observer_at_rest(scene->observer));
+    assert_true(hg_tap_at_rest(scene->observer->tap));
     send_drop(scene, "a");
     answer_drop(scene, true);
     assert_string_equal(scene->records->str, "a plain applied\n");
@@ -108,7 +108,7 @@ static void an_unknown_one_way_call_may_be_answered_or_not(void **state)
     send_drop(scene, "a");
     assert_true(send_empty(scene, HG_MESSAGE_EXCEPTION, "vendor_poke"));
     answer_drop(scene, true);
-    assert_true(hg_observer_at_rest(scene->observer));
+    assert_true(hg_tap_at_rest(scene->observer->tap));
     assert_string_equal(scene->records->str, "a plain applied\n");
 }
 
@@ -126,7 +126,7 @@ static void a_client_that_never_waits_is_given_up(void **state)
     for (int i = 0; i < HG_TAP_MAX_CALLS; i++)
         assert_true(send_empty(scene, HG_MESSAGE_CALL, "get_all_databases"));
     assert_false(send_empty(scene, HG_MESSAGE_CALL, "get_all_databases"));
-    assert_string_equal(hg_observer_problem(scene->observer), "more than 1024 calls are unanswered");
+    assert_string_equal(hg_tap_problem(scene->observer->tap), "more than 1024 calls are unanswered");
     assert_int_equal(hg_engine_stats(scene->engine).calls, 0);
 }
 
@@ -145,9 +145,9 @@ static void bad_bytes_are_reported_once_and_leave_the_outcome_unknown(void **sta
 {
     Scene *scene = *state;
     send_drop(scene, "a");
-    assert_false(hg_observer_feed(scene->observer, HG_TO_SERVER, HG_LITERAL("\xff\xff\xff\xff nonsense")));
-    assert_true(hg_observer_feed(scene->observer, HG_TO_SERVER, HG_LITERAL("more of it")));
-    assert_false(hg_observer_at_rest(scene->observer));
+    assert_false(hg_tap_feed(scene->observer->tap, HG_TO_SERVER, HG_LITERAL("\xff\xff\xff\xff nonsense")));
+    assert_true(hg_tap_feed(scene->observer->tap, HG_TO_SERVER, HG_LITERAL("more of it")));
+    assert_false(hg_tap_at_rest(scene->observer->tap));
     assert_true(g_str_has_prefix(scene->records->str, "a plain unknown"));
 }
 
@@ -156,7 +156,7 @@ static void a_reply_to_another_call_is_not_believed(void **state)
     Scene *scene = *state;
     send_drop(scene, "a");
     assert_false(send_empty(scene, HG_MESSAGE_REPLY, "unlock"));
-    assert_string_equal(hg_observer_problem(scene->observer),
+    assert_string_equal(hg_tap_problem(scene->observer->tap),
                         "the server sent a reply to unlock that was not due");
     assert_true(g_str_has_prefix(scene->records->str, "a plain unknown"));
 }
