@@ -45,6 +45,44 @@ TEST(the_first_read_restores_the_commit_and_shows_it)
     assert_int_equal(call("reader", read_call("t"))->messages, 1);
 }
 
+/* Returns a read whose restore is on its way to the server. */
+static Call *start_restoring(void)
+{
+    Call *read = start("reader", read_call("t"));
+    while (!hg_slice_has_prefix(hg_header_name(&read->sent.header), "alter_table")) {
+        serve(read);
+        reply(read);
+    }
+    return read;
+}
+
+TEST(with_compare_and_set_a_restore_expects_the_stale_pointer)
+{
+    rig.policy->compare_and_set = true;
+    regress();
+    Call *read = start_restoring();
+    g_auto(HgAlter) sent = {0};
+    assert_true(hg_call_read_alter(&read->sent, &sent));
+    assert_slice(sent.expected.key, HG_KEY_POINTER);
+    assert_slice(sent.expected.value, "M1");
+    assert_string_equal(pointer_shown(run(read)), "M2");
+    assert_record("alert restored applied");
+}
+
+TEST(only_a_compare_and_set_keeps_a_restore_from_undoing_a_commit_round_the_guard)
+{
+    const HgTable *copy = copy_overtaken_by_a_commit();
+    for (int compares = 0; compares < 2; compares++) {
+        rig.policy->compare_and_set = compares;
+        model_store(&rig.server, copy);
+        Call *read = start_restoring();
+        model_store(&rig.server, iceberg("F2", "M1"));
+        run(read);
+        assert_pointer(compares ? "F2" : "M2");
+        assert_int_equal(count_records("alert restored failed"), compares);
+    }
+}
+
 TEST(a_list_of_tables_and_a_bridged_read_restore_too)
 {
     const HgTable *copy = copy_overtaken_by_a_commit();
@@ -692,6 +730,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(the_first_read_restores_the_commit_and_shows_it),
+        RIG_TEST(with_compare_and_set_a_restore_expects_the_stale_pointer),
+        RIG_TEST(only_a_compare_and_set_keeps_a_restore_from_undoing_a_commit_round_the_guard),
         RIG_TEST(a_list_of_tables_and_a_bridged_read_restore_too),
         RIG_TEST(a_read_that_another_restore_overlapped_is_repeated_too),
         RIG_TEST(a_user_whose_restore_is_refused_gets_the_reply_and_rests_for_a_minute),
