@@ -30,7 +30,10 @@ static const char schema[] =
     "  WHEN length(new.data) <> length(old.data)"
     "  BEGIN UPDATE usage_totals SET bytes = bytes + " BYTES("new") " - " BYTES("old") "; END;"
     "CREATE TRIGGER IF NOT EXISTS usage_removed AFTER DELETE ON usage"
-    "  BEGIN UPDATE usage_totals SET bytes = bytes - " BYTES("old") "; END";
+    "  BEGIN UPDATE usage_totals SET bytes = bytes - " BYTES("old") "; END;"
+    /* A missing column fails only the batch here. Later it would cost the whole store, with its holds. */
+    "SELECT catalog, db, name, usage.ended, new_db, new_name, latest, data, kind, began, usage_periods.ended,"
+    "  members, bytes, batch FROM usage, usage_periods, usage_totals LIMIT 0";
 // clang-format on
 
 /* Their first parameters are those of hg_database_prepare. */

@@ -330,6 +330,26 @@ def test_a_store_that_was_set_aside_is_named(binary, scripted, start_guard):
     assert "A corrupt store was set aside" in usage(binary, guard).notes
 
 
+@pytest.mark.parametrize(
+    ("table", "column"), [("usage", "new_db"), ("usage_periods", "members"), ("usage_totals", "batch")]
+)
+def test_a_fault_in_the_counts_does_not_cost_the_ledger(scripted, start_guard, table, column):
+    guard = start_guard(scripted.address)
+    orders = scripted.put(iceberg_table("db", "orders", "s3://lake/orders/metadata/00000-0.metadata.json"))
+    read(guard, orders)
+    guard.stop()
+    folder = store.folder_of(guard)
+    store.query(folder, f"ALTER TABLE {table} DROP COLUMN {column}")
+
+    guard.start()
+    rename(guard, put(scripted, "old")[0], "new")
+    guard.stop()
+
+    assert not (folder / f"{store.FILE}.corrupt").exists()
+    assert ("orders",) in store.query(folder, "SELECT name FROM tables")
+    guard.wait_for_log(f"no such column: {column}")
+
+
 def test_names_stay_text_and_a_report_leaves_no_file(binary, scripted, start_guard, tmp_path):
     guard = start_guard(scripted.address)
     read(guard, scripted.put(hive_table("=1+1", '-x",\x1b;@y')), user="+cmd|\n")
