@@ -45,17 +45,23 @@ int hg_temporary_file(void)
     return fd;
 }
 
+static bool fail_to_copy(const HgLogReader *log, int cause, GError **error)
+{
+    g_autofree char *folder = hg_printable(g_get_tmp_dir());
+    g_autofree char *text = g_strdup_printf("it needs a temporary copy in %s: %s", folder, g_strerror(cause));
+    return fail(log, text, "Set TMPDIR, or name the files.", error);
+}
+
 static bool keep_copy(HgLogReader *log, int from, GError **error)
 {
-    const char *advice = "It needs a temporary copy. Set TMPDIR, or name the files.";
     log->copy = hg_temporary_file();
     if (log->copy < 0)
-        return fail(log, g_strerror(errno), advice, error);
+        return fail_to_copy(log, errno, error);
     g_autofree char *chunk = g_malloc(CHUNK);
     ssize_t got;
     while ((got = read(from, chunk, CHUNK)) > 0) {
         if (write(log->copy, chunk, (size_t)got) != got)
-            return fail(log, "there is no room", advice, error);
+            return fail_to_copy(log, ENOSPC, error);
     }
     return got == 0 || fail_to_open(log, errno, error);
 }
