@@ -73,6 +73,43 @@ static void a_message_ends_only_with_its_last_chunk(G_GNUC_UNUSED void **state)
                       JOIN(HG_LITERAL(POST CHUNKED), chunk(call("lock")), LAST_CHUNK));
 }
 
+/* Feeds a piece of a reply that may be lent, from a buffer that the next read then overwrites. */
+static void read_into_shared_buffer(Link *link, HgSlice piece)
+{
+    static char buffer[1024];
+    HgSlice rest = {memcpy(buffer, piece.data, piece.len), piece.len};
+
+    for (HgEvent event = HG_EVENT_HEADER; event != HG_EVENT_MORE;) {
+        size_t used = 0;
+        event = hg_wire_feed(link->wire, HG_TO_CLIENT, rest, &used);
+        assert_int_not_equal(event, HG_EVENT_ERROR);
+        rest = hg_slice_after(rest, used);
+        if (event == HG_EVENT_HEADER)
+            hg_wire_gather(link->wire, HG_TO_CLIENT, HG_GATHER_IF_SMALL);
+        if (event == HG_EVENT_END) {
+            g_auto(HgMessage) ended = {0};
+            hg_wire_take_message(link->wire, HG_TO_CLIENT, &ended);
+            assert_same_bytes(hg_message_body(&ended).bytes,
+                              hg_slice_after(reply("lock"), ended.header.size));
+            g_string_append(link->story, " reply");
+        }
+    }
+    memset(buffer, 0, sizeof buffer);
+}
+
+static void a_reply_outlasts_its_read_until_the_last_chunk_has_come(G_GNUC_UNUSED void **state)
+{
+    HgSlice response = in_two_chunks(OK, reply("lock"));
+
+    for (size_t cut = 1; cut < response.len; cut++) {
+        Link *link = link_new();
+        client_sends(link, sized(POST, call("lock")));
+        read_into_shared_buffer(link, first(response, cut));
+        read_into_shared_buffer(link, hg_slice_after(response, cut));
+        assert_string_equal(link->story->str, ASKED "reply");
+    }
+}
+
 static void a_streamed_request_reaches_the_server_intact(G_GNUC_UNUSED void **state)
 {
     const HgSlice requests[] = {sized(POST, call("lock")), in_two_chunks(POST, call("lock"))};
@@ -265,6 +302,7 @@ int main(void)
         LINK_TEST(a_request_leaves_as_it_came),
         LINK_TEST(chunked_bodies_are_read_in_both_directions),
         LINK_TEST(a_message_ends_only_with_its_last_chunk),
+        LINK_TEST(a_reply_outlasts_its_read_until_the_last_chunk_has_come),
         LINK_TEST(a_streamed_request_reaches_the_server_intact),
         LINK_TEST(the_user_is_the_tokens_subject_or_else_the_header),
         LINK_TEST(each_request_has_its_own_user),
