@@ -8,6 +8,7 @@
 typedef struct {
     HgLockInfo info; /* it owns the caller and the name */
     GStringChunk *texts;
+    bool excludes; /* other writers, from the table that it is named for. A query locks its inputs too */
     int64_t transaction;
     int64_t asked;
     int64_t heard;
@@ -96,6 +97,7 @@ static Lock *add(HgLocks *locks, int64_t id, HgCaller *caller, const HgMessage *
                  .host = keep(texts, request.host), .agent = keep(texts, request.agent),
                  .exclusive = request.exclusive},
         .texts = texts,
+        .excludes = name && request.first_is_exclusive,
         .transaction = request.transaction,
         .asked = now,
         .by_age.data = lock,
@@ -134,7 +136,7 @@ static void note_state(HgLocks *locks, HgCaller *caller, const HgMessage *call, 
     if (!lock)
         return;
     lock->info.acquired = state == HG_LOCK_ACQUIRED;
-    if (lock->info.acquired && lock->info.exclusive && lock->info.name)
+    if (lock->info.acquired && lock->excludes)
         g_hash_table_replace(locks->holders, lock->info.name, lock);
     hear(locks, lock, alive, now);
 }

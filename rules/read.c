@@ -68,6 +68,9 @@ HgReadCall hg_read_begin(HgCall *call)
     HgReadCall read = {.call = call};
     if (name && hg_call_kind(call) == HG_METHOD_GET_TABLE && !hg_call_is_passive(call))
         read.lock = hg_locks_held_by(call->locks, &call->caller->address, name, call->now->steady);
+    /* Another guard may have a write in the server, which this one's fence does not see. */
+    if (read.lock && !hg_call_may_write(call))
+        read.lock = 0;
     return read;
 }
 
@@ -280,7 +283,7 @@ static void see_reply(HgReadCall *read, const HgMessage *reply)
     if (read->lock)
         hg_copy_clear(copy);
     bool exact = read->lock && hg_claim_is_undisturbed(call->claim, hg_call_name(call)) &&
-                 !hg_call_may_be_transformed(&call->message) && hg_call_may_write(call);
+                 !hg_call_may_be_transformed(&call->message);
     see_tables(read, reply);
     if (exact) {
         copy->lock = read->lock;

@@ -167,7 +167,8 @@ HgSlice hg_call_read_user(const HgMessage *call)
     return hg_value_string_field(fields_of_kind(call, HG_METHOD_SET_UGI), 1);
 }
 
-static bool has_exclusive_component(HgValue request)
+/* Whether one of the first `count` is. */
+static bool has_exclusive_component(HgValue request, size_t count)
 {
     enum {
         EXCLUSIVE = 3,
@@ -175,7 +176,7 @@ static bool has_exclusive_component(HgValue request)
     };
     HgCursor cursor = hg_value_elements(hg_value_field(request, 1, HG_TYPE_LIST));
 
-    for (HgValue component; hg_cursor_next(&cursor, &component);) {
+    for (HgValue component; count-- > 0 && hg_cursor_next(&cursor, &component);) {
         int64_t type = hg_value_integer_field(component, 1, HG_TYPE_I32);
         if (type == EXCLUSIVE || type == EXCLUSIVE_WRITE)
             return true;
@@ -194,7 +195,8 @@ HgLockCall hg_call_read_lock(const HgMessage *call)
                             .user = hg_value_string_field(request, 3),
                             .host = hg_value_string_field(request, 4),
                             .agent = hg_value_string_field(request, 5),
-                            .exclusive = has_exclusive_component(request)};
+                            .exclusive = has_exclusive_component(request, SIZE_MAX),
+                            .first_is_exclusive = has_exclusive_component(request, 1)};
     case HG_METHOD_CHECK_LOCK:
     case HG_METHOD_HEARTBEAT:
     case HG_METHOD_UNLOCK:

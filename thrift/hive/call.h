@@ -66,6 +66,7 @@ typedef struct {
     HgSlice host;
     HgSlice agent;
     bool exclusive; /* any of its components keeps all other writers out */
+    bool first_is_exclusive;
 } HgLockCall;
 
 HgLockCall hg_call_read_lock(const HgMessage *call);

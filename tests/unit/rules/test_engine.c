@@ -272,6 +272,45 @@ TEST(its_address_must_have_had_that_tables_lock_all_the_while)
     assert_int_equal(checks_for(commit_call("M3", "M2", false)), 1);
 }
 
+TEST(a_query_that_overwrites_another_table_has_no_lock_on_its_input)
+{
+    const int shared_read = 1;
+    const int exclusive = 3;
+    create(iceberg("M1", NULL));
+    HgWriter writer = test_begin_call(HG_PROTOCOL_BINARY, "lock");
+    hg_write_struct_field(&writer, 1);
+    hg_write_field(&writer, 1, HG_TYPE_LIST);
+    hg_write_list(&writer, HG_TYPE_STRUCT, 2);
+    for (int output = 0; output < 2; output++) {
+        hg_write_struct(&writer);
+        hg_write_number_field(&writer, 1, HG_TYPE_I32, output ? exclusive : shared_read);
+        hg_write_string_field(&writer, 3, HG_LITERAL("db"));
+        hg_write_string_field(&writer, 4, hg_slice_of(output ? "other" : "t"));
+        hg_write_end(&writer);
+    }
+    call("query", test_finish(&writer));
+    lock_call("check_lock", 1, rig.server.last_lock);
+
+    rig.caller = connection_from(7);
+    read_table();
+    model_store(&rig.server, iceberg("N2", "M1"));
+    assert_false(call("committer", commit_call("M2", "M1", false))->success);
+    assert_pointer("N2");
+}
+
+TEST(a_read_that_began_while_another_guard_could_write_stands_in_for_nothing)
+{
+    lock_and_read();
+    rig.leaderless = true;
+    Call *read = start("committer", read_call("t"));
+    serve(read);
+    model_store(&rig.server, iceberg("N2", "M1"));
+    rig.leaderless = false;
+    assert_string_equal(pointer_shown(run(read)), "M1");
+    assert_false(call("committer", commit_call("M2", "M1", false))->success);
+    assert_pointer("N2");
+}
+
 TEST(no_write_may_have_overlapped_or_followed_it)
 {
     lock_and_read();
@@ -397,6 +436,8 @@ int main(void)
         RIG_TEST(a_read_under_the_hive_lock_stands_in_for_a_commits_check),
         RIG_TEST(that_read_must_be_the_last_call_and_have_begun_within_100_ms),
         RIG_TEST(its_address_must_have_had_that_tables_lock_all_the_while),
+        RIG_TEST(a_query_that_overwrites_another_table_has_no_lock_on_its_input),
+        RIG_TEST(a_read_that_began_while_another_guard_could_write_stands_in_for_nothing),
         RIG_TEST(no_write_may_have_overlapped_or_followed_it),
         RIG_TEST(a_shadow_write_in_the_server_counts_too),
         RIG_TEST(a_commit_that_has_to_wait_is_checked_afterwards),
