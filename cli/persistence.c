@@ -241,7 +241,7 @@ bool hg_persistence_may_write(const HgPersistence *persistence)
     return !persistence->handed_over && persistence->writes_from == 0;
 }
 
-static void hand_over(HgPersistence *persistence, bool orderly)
+void hg_persistence_hand_over(HgPersistence *persistence, bool orderly)
 {
     hg_ledger_save(persistence->ledger);
     /* What an earlier guard left in a server may still be there. */
@@ -249,14 +249,9 @@ static void hand_over(HgPersistence *persistence, bool orderly)
     persistence->handed_over = true;
 }
 
-void hg_persistence_hand_over(HgPersistence *persistence)
-{
-    hand_over(persistence, true);
-}
-
 void hg_persistence_free(HgPersistence *persistence, bool orderly)
 {
-    hand_over(persistence, orderly);
+    hg_persistence_hand_over(persistence, orderly);
     hg_wakeup_clear(&persistence->progress);
     hg_timer_clear(&persistence->stall_timer);
     hg_timer_clear(&persistence->linger_timer);

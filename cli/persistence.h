@@ -11,7 +11,7 @@ typedef struct HgPersistence HgPersistence;
 HgPersistence *hg_persistence_start(HgSessionContext *context, HgSessions *sessions, const GArray *addresses,
                                     GError **error);
 
-/* After the sessions have ended. With `orderly`, they left no write in a server. */
+/* After the sessions have ended. It hands over first. */
 void hg_persistence_free(HgPersistence *persistence, bool orderly);
 
 HgStore *hg_persistence_store(const HgPersistence *persistence);
@@ -25,5 +25,5 @@ void hg_persistence_join_cluster(HgPersistence *persistence);
 /* In a tick: has the calls that wait for a change to be saved look again. */
 void hg_persistence_resume(HgPersistence *persistence);
 
-/* In a tick, when no write is left: lets the next guard own the store. */
-void hg_persistence_hand_over(HgPersistence *persistence);
+/* In a tick: lets the next guard own the store. With `orderly`, no write is left in a server. */
+void hg_persistence_hand_over(HgPersistence *persistence, bool orderly);

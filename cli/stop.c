@@ -96,7 +96,7 @@ static void await_writes(HgStop *stop, HgGuard *guard, int64_t now)
         return;
     stop->phase = PHASE_HANDED_OVER;
     hg_meter_stop(guard->meter);
-    hg_persistence_hand_over(guard->persistence);
+    hg_persistence_hand_over(guard->persistence, true);
     if (parts->cluster)
         hg_cluster_hand_over(parts->cluster);
 }

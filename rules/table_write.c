@@ -292,7 +292,7 @@ static size_t carry_owner(const HgTableWrite *write, HgField *fields)
 
     size_t count = 0;
     if (sent[HG_PART_OWNER] != now[HG_PART_OWNER])
-        fields[count++] = (HgField){HG_TABLE_OWNER, hg_table_field(from, HG_TABLE_OWNER, HG_TYPE_STRING)};
+        fields[count++] = (HgField){HG_TABLE_OWNER, from->fields[HG_TABLE_OWNER]};
     if (sent[HG_PART_OWNER_TYPE] != now[HG_PART_OWNER_TYPE])
         fields[count++] = typed ? type : (HgField){hg_shape_owner_type(write->stored.table).id, HG_NO_VALUE};
     return count;

@@ -70,16 +70,17 @@ static HgStateParameter code_parameter(HgCoder *coder, HgStateParameter paramete
 }
 
 /* A run of unchanged parameters, then one other, and so on. `read` is NULL if it writes. */
-static void code_parameters(HgCoder *coder, const HgStateParameter *written, HgStateParameter *read,
-                            size_t count, const HgState *before)
+static void code_parameters(HgCoder *coder, const HgState *state, HgStateParameter *read, size_t count,
+                            const HgState *before)
 {
+    const HgStateParameter *written = state->parameters;
     const HgStateParameter *old = before->parameters;
     const HgStateParameter *end = old + before->count;
     for (size_t i = 0; i < count; i++) {
         size_t most = MIN(count - i, (size_t)(end - old));
         size_t run = 0;
         while (!read && run < most && written[i + run].value == old[run].value &&
-               hg_slice_equal(written[i + run].name, old[run].name))
+               (state->names == before->names || hg_slice_equal(written[i + run].name, old[run].name)))
             run++;
         CHOICE(run, most);
         if (read)
@@ -113,9 +114,9 @@ static void code_state(HgCoder *coder, HgState **state, const HgState *before)
     NUMBER(fields.access_time);
     g_autoptr(GBytes) location = code_location(coder, fields.location, before->location);
     CHOICE(fields.count, before->count + coder->rest.len);
-    g_autofree HgStateParameter *read = reads(coder) ? g_new(HgStateParameter, fields.count) : NULL;
-    code_parameters(coder, written->parameters, read, fields.count, before);
-    if (!reads(coder))
+    g_autofree HgStateParameter *read = *state ? NULL : g_new(HgStateParameter, fields.count);
+    code_parameters(coder, written, read, fields.count, before);
+    if (*state)
         return;
     fields.location = hg_slice_of_bytes(location);
     *state = hg_state_assemble(&fields, read);

@@ -366,13 +366,13 @@ static HgAlert apply_to_slot(HgLedger *ledger, Slot *slot, const HgHistoryEvent 
 /* Each name keeps what it had as a dropped table's. A load that is under way follows the table. */
 static void move(HgLedger *ledger, Slot *from, Slot *to)
 {
-    HgLedgerEntry replaced = to->entry;
+    HgHistory replaced = to->entry.history;
     uint64_t load = from->load;
     to->entry = (HgLedgerEntry){.history = from->entry.history};
     from->entry = (HgLedgerEntry){0};
     hg_history_inherit(&from->entry.history, &to->entry.history, ledger->now->wall);
-    hg_history_inherit(&to->entry.history, &replaced.history, ledger->now->wall);
-    clear_entry(&replaced);
+    hg_history_inherit(&to->entry.history, &replaced, ledger->now->wall);
+    hg_history_clear(&replaced);
 
     end_deferred(ledger, to, NULL);
     set_load(ledger, from, 0);

@@ -233,7 +233,8 @@ HgState *hg_state_assemble(const HgState *fields, const HgStateParameter *parame
         HgSlice name = parameters[i].name;
         uint64_t value = parameters[i].value;
         made->parameters[i] = (HgStateParameter){keep_text(&space, name), value};
-        made->digest = hg_hash_fold(made->digest ^ hg_string_hash(name), value);
+        made->names = XXH3_64bits_withSeed(name.data, name.len, made->names);
+        made->digest = hg_hash_fold(made->digest ^ made->names, value);
         if (hg_slice_equal(name, HG_LITERAL(HG_KEY_POINTER)))
             made->pointer = value;
         else if (hg_slice_equal(name, HG_LITERAL(HG_KEY_PREVIOUS)))

@@ -46,6 +46,7 @@ typedef struct {
 /* Immutable and reference-counted. */
 typedef struct {
     uint64_t digest; /* of the shape and the parameters: states are equal if their digests are */
+    uint64_t names;  /* of the parameters' names alone */
     HgPointer pointer;
     HgPointer previous;
     uint64_t table_type; /* the parameter's hash, or 0 if it is absent or empty */

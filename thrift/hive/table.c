@@ -72,11 +72,6 @@ void hg_table_unref(HgTable *table)
         g_rc_box_release_full(table, clear_table);
 }
 
-HgValue hg_table_field(const HgTable *table, int16_t id, HgType type)
-{
-    return hg_value_field(table->value, id, type);
-}
-
 HgSlice hg_table_parameter(const HgTable *table, const char *key)
 {
     return hg_parameters_get(&table->parameters, hg_slice_of(key));

@@ -60,8 +60,6 @@ HgTable *hg_table_ref(const HgTable *table);
 void hg_table_unref(HgTable *table);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HgTable, hg_table_unref)
 
-HgValue hg_table_field(const HgTable *table, int16_t id, HgType type);
-
 /* The value of a parameter, or an absent slice. */
 HgSlice hg_table_parameter(const HgTable *table, const char *key);
 

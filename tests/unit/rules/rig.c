@@ -154,8 +154,7 @@ const HgTable *named(const HgTable *base, const char *name)
 
 const HgTable *with_field(const HgTable *base, int16_t id, const TestTable *from)
 {
-    HgField field = {
-        id, hg_table_field(table(from), id, id == HG_TABLE_STORAGE ? HG_TYPE_STRUCT : HG_TYPE_STRING)};
+    HgField field = {id, table(from)->fields[id]};
     return keep(hg_edit_table(base, &(HgTableEdit){.fields = &field, .field_count = 1}));
 }
 
@@ -207,8 +206,7 @@ GBytes *update_call(const char *const *sets)
         const HgTable *base = model_table(&rig.server, sets[0]);
         if (g_str_equal(sets[1], HG_KEY_POINTER))
             base = with(base, HG_KEY_PREVIOUS, text_of(hg_table_parameter(base, HG_KEY_POINTER)));
-        hg_write_value_field(&writer, 4,
-                             hg_table_field(with(base, sets[1], sets[2]), HG_TABLE_PARAMETERS, HG_TYPE_MAP));
+        hg_write_value_field(&writer, 4, with(base, sets[1], sets[2])->fields[HG_TABLE_PARAMETERS]);
         hg_write_end(&writer);
     }
     return test_finish(&writer);

@@ -85,8 +85,7 @@ static void the_hash_ignores_the_order_of_maps_but_not_of_lists(void **state)
     assert_true(hash_of((TestTable){.columns = TEST_STRINGS("a", "b")}) !=
                 hash_of((TestTable){.columns = TEST_STRINGS("b", "a")}));
     g_autoptr(HgTable) table = test_table(&(TestTable){.protocol = protocol_of(state)});
-    assert_true(hg_value_hash(hg_table_field(table, HG_TABLE_OWNER, HG_TYPE_STRING)) ==
-                hg_string_hash(table->owner));
+    assert_true(hg_value_hash(table->fields[HG_TABLE_OWNER]) == hg_string_hash(table->owner));
     assert_true(hg_value_hash(HG_NO_VALUE) == 0);
 }
 
