@@ -63,8 +63,7 @@ static bool apply(Loader *loader, const HgSetting *setting, const char *text, co
 
     if (!hg_setting_apply(setting, owner, text, folder, &error))
         complain(loader, place, "%s", error->message);
-    /* An empty value unsets it, so it does not satisfy a setting that needs it. */
-    g_hash_table_insert(loader->places, (void *)setting, *text || error ? g_strdup(place) : NULL);
+    g_hash_table_insert(loader->places, (void *)setting, g_strdup(place));
     return !error;
 }
 
@@ -232,7 +231,7 @@ static bool is_same_path(const char *one, const char *other, const char *base)
     return one_path && g_strcmp0(one_path, other_path) == 0;
 }
 
-/* NULL if the setting was not given, or was left empty. */
+/* NULL if the setting was not given. */
 static const char *place_of(const Loader *loader, const char *name)
 {
     return g_hash_table_lookup(loader->places, hg_setting_find(hg_settings(), name));
@@ -264,6 +263,11 @@ static void check_together(Loader *loader)
         complain(
             loader, place_of(loader, "cluster-path"),
             "the guards lock this node, so it cannot be ZooKeeper's root. Choose one such as /hms-guard.");
+    /* A template that leaves the certificate empty must not let every client in. */
+    if (config->tls.require_client_certificate && !config->tls.files.certificate &&
+        place_of(loader, "tls-certificate"))
+        complain(loader, place_of(loader, "tls-certificate"),
+                 "it is empty, so tls-require-client-certificate would refuse nobody. Name the file.");
 }
 
 /* A signal can come while the file is being written, as logrotate's does at any hour. */

@@ -69,6 +69,7 @@ def test_each_command_has_help_with_examples_of_its_own_options(binary, command)
         ("srve", "Did you mean serve?"),
         ("--listen 1", "must come before"),
         ("serve", "no metastore is named"),
+        ("serve --listen 1 --cluster= --discover-namespace hms", "no metastore is named"),
         ("serve --upstream a", "nowhere to listen"),
         ("serve --upstraem=a", "unknown option --upstraem=a. See 'hms-guard serve --help'"),
         ("serve --listen", "--listen"),

@@ -171,28 +171,7 @@ static void a_limit_of_zero_is_zero(void **state G_GNUC_UNUSED)
 static void an_empty_certificate_does_not_let_every_client_in(void **state G_GNUC_UNUSED)
 {
     assert_mistake("tls-certificate =\ntls-ca = ca.pem\ntls-require-client-certificate = true", "", "",
-                   ":2: tls-ca: it has no effect without tls-certificate");
-    assert_mistake("tls-certificate = a.pem\ntls-ca =\ntls-require-client-certificate = true", "", "",
-                   ":3: tls-require-client-certificate: it has no effect without tls-ca");
-}
-
-static void an_empty_value_does_not_satisfy_a_setting_that_needs_it(void **state G_GNUC_UNUSED)
-{
-    for (const HgSetting *setting = hg_settings(); setting->name; setting++) {
-        if (!setting->needs || hg_setting_find(hg_settings(), setting->needs)->kind == HG_SETTING_SWITCH)
-            continue;
-        const char *value = setting->kind == HG_SETTING_TEXT ? "seven" : other_value(setting);
-        g_autofree char *text = g_strdup_printf("%s = %s\n%s =", setting->name, value, setting->needs);
-        g_autofree char *mistake =
-            g_strdup_printf(":1: %s: it has no effect without %s.", setting->name, setting->needs);
-        assert_mistake(text, "", "", mistake);
-    }
-    assert_mistake("cluster = zk\ndiscover-namespace = hms", "", "cluster=", ":2: discover-namespace");
-
-    g_autoptr(HgConfig) all_empty = load("cluster =\ndiscover-namespace =", "", "", NULL);
-    g_autoptr(HgConfig) turned_off = load("upstream-tls-ca = ca.pem", "", "upstream-tls=false", NULL);
-    assert_non_null(all_empty);
-    assert_non_null(turned_off);
+                   ":1: tls-certificate: it is empty");
 }
 
 static void scopes_choose_by_table_and_by_network(void **state G_GNUC_UNUSED)
@@ -309,7 +288,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_setting_starts_at_the_default_of_its_row),
         cmocka_unit_test(an_empty_certificate_does_not_let_every_client_in),
-        cmocka_unit_test(an_empty_value_does_not_satisfy_a_setting_that_needs_it),
         cmocka_unit_test(each_setting_has_a_field_of_its_own),
         cmocka_unit_test(a_printed_configuration_reads_back_the_same),
         cmocka_unit_test(a_value_with_both_kinds_of_quote_is_printed_so_that_it_reads_back),
