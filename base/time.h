@@ -14,6 +14,12 @@ typedef struct {
 
 #define HG_MILLISECONDS(count) ((int64_t)(count)*1000)
 
+/* The sum, or HG_NEVER if that is less. The duration must not be negative. */
+static inline int64_t hg_time_after(int64_t time, int64_t duration)
+{
+    return MIN(time, HG_NEVER - duration) + duration;
+}
+
 typedef struct {
     char text[sizeof "2025-03-04T15:19:21.855Z"];
 } HgTimeText;

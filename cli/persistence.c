@@ -55,15 +55,11 @@ static char *choose_folder(const HgConfig *config, const GArray *addresses)
     return g_build_filename(g_get_user_state_dir(), "hms-guard", g_get_host_name(), name, NULL);
 }
 
-static int64_t after(int64_t time, int64_t duration)
-{
-    return MIN(time, HG_NEVER - duration) + duration;
-}
-
 /* A timer that is too early does no harm, and moving it for each job would cost more. */
 static void watch_for_stall(HgPersistence *persistence)
 {
-    int64_t due = after(hg_store_awaited_since(persistence->store), persistence->context->config->audit_wait);
+    int64_t due =
+        hg_time_after(hg_store_awaited_since(persistence->store), persistence->context->config->audit_wait);
 
     hg_timer_set(&persistence->stall_timer, MIN(due, persistence->stall_timer.deadline));
 }
@@ -128,7 +124,7 @@ static int64_t end_of_linger(const HgPersistence *persistence)
 {
     int64_t duration = persistence->context->config->policy->fence_linger;
 
-    return duration ? after(g_get_monotonic_time(), duration) : 0;
+    return duration ? hg_time_after(g_get_monotonic_time(), duration) : 0;
 }
 
 /* Without a store, nothing says how the last guard stopped. */
@@ -177,7 +173,7 @@ static void on_progress(void *data)
     follow_state(persistence);
     hg_persistence_join_cluster(persistence);
     if (context->loop->now.steady >=
-        after(hg_store_awaited_since(persistence->store), context->config->audit_wait))
+        hg_time_after(hg_store_awaited_since(persistence->store), context->config->audit_wait))
         hg_store_set_stalled(persistence->store, true);
     watch_for_stall(persistence);
     hg_persistence_resume(persistence);

@@ -39,8 +39,7 @@ static gint compare_timers(gconstpointer left, gconstpointer right, gpointer unu
 static GSequenceIter *set_timer(HgScheduler *scheduler, int64_t after, HgWaiter *waiter, HgClaim *claim)
 {
     Timer *timer = g_new(Timer, 1);
-    *timer = (Timer){MIN(scheduler->now->steady, HG_NEVER - after) + after, ++scheduler->timers_set, waiter,
-                     claim};
+    *timer = (Timer){hg_time_after(scheduler->now->steady, after), ++scheduler->timers_set, waiter, claim};
     scheduler->deadline = MIN(scheduler->deadline, timer->at);
     return g_sequence_insert_sorted(scheduler->timers, timer, compare_timers, NULL);
 }

@@ -217,7 +217,7 @@ static int64_t stall_time(const HgCluster *cluster)
     if (progress->published >= progress->last_urgent)
         return HG_NEVER;
     int64_t since = progress->awaited_since;
-    return since + MIN(cluster->config->cluster_session_timeout, HG_NEVER - since);
+    return hg_time_after(since, cluster->config->cluster_session_timeout);
 }
 
 static void give_up_if_stalled(HgCluster *cluster)

@@ -754,7 +754,7 @@ static int64_t warn_if_hung(HgEnforcer *enforcer)
     if (enforcer->hung || !hg_exchange_has_write_lock(enforcer->exchange))
         return HG_NEVER;
     if (pair->now->steady - enforcer->sent_at < timeout)
-        return enforcer->sent_at + MIN(timeout, HG_NEVER - enforcer->sent_at);
+        return hg_time_after(enforcer->sent_at, timeout);
 
     const HgHeader *sent = enforcer->own_call ? enforcer->own_call : &enforcer->call.header;
     const GPtrArray *names = enforcer->call.names;

@@ -1,5 +1,6 @@
 #include "rules/ledger/watch.h"
 
+#include "base/time.h"
 #include "rules/origin.h"
 
 void hg_alert_clear(HgAlert *alert)
@@ -43,11 +44,6 @@ static HgAlert raise_alert(const HgLineage *lineage, HgRule rule, HgPointer poin
             break;
     }
     return alert;
-}
-
-static int64_t later(int64_t time, int64_t duration)
-{
-    return MIN(time, INT64_MAX - duration) + duration;
 }
 
 static void note_damage(HgDamage *damage, const HgAlert *alert, GBytes *stored, int64_t now)
@@ -105,8 +101,8 @@ static void move_head(HgHistory *history, const HgHistoryEvent *event, int64_t m
         .pointer = event->state->pointer,
         .digest = event->state->digest,
         .moved = moved,
-        .settles = later(moved, event->when.settle_time),
-        .expires = later(event->when.now, event->when.head_lifetime),
+        .settles = hg_time_after(moved, event->when.settle_time),
+        .expires = hg_time_after(event->when.now, event->when.head_lifetime),
         .settled = !moved,
     };
 }
@@ -131,7 +127,7 @@ static void let_go(HgHistory *history, const HgHistoryEvent *event)
     int64_t now = event->when.now;
     /* Another read can have taken a straggler's copy, and write it back in turn. */
     if (history->straggled && !event->stragglers)
-        history->replaced_until = later(now, event->when.settle_time);
+        history->replaced_until = hg_time_after(now, event->when.settle_time);
     history->straggled &= event->stragglers;
     if (!history->straggled && now > history->replaced_until)
         g_clear_pointer(&history->replaced, g_array_unref);
@@ -207,7 +203,7 @@ static HgRegression find_cause(const HgHistory *history, const HgHistoryEvent *e
     if (history->straggled || (!head->settled && now <= head->settles))
         return HG_REGRESSION_STALE;
     bool touched = event->table && event->table->access_time > head->access_time;
-    return !head->settled && touched && now <= later(head->moved, event->when.head_lifetime)
+    return !head->settled && touched && now <= hg_time_after(head->moved, event->when.head_lifetime)
                ? HG_REGRESSION_STALE
                : HG_REGRESSION_UNSURE;
 }
@@ -522,7 +518,7 @@ static void supersede_unanswered(HgHistory *history, const HgHistoryEvent *event
         if (known->certainty == HG_CERTAINTY_SENT && known->since > history->head.since &&
             known->state->pointer == event->state->pointer) {
             hg_history_note_replaced(history, known->state->digest);
-            history->replaced_until = later(event->when.now, event->when.settle_time);
+            history->replaced_until = hg_time_after(event->when.now, event->when.settle_time);
         }
     }
 }
@@ -541,7 +537,7 @@ static void apply_delivered(HgHistory *history, const HgHistoryEvent *event)
     } else if (changes) {
         head->since = ++history->clock;
         head->digest = state->digest;
-        head->expires = later(event->when.now, event->when.head_lifetime);
+        head->expires = hg_time_after(event->when.now, event->when.head_lifetime);
         head->doubted = false;
     }
     head->access_time = history->access_time;
