@@ -97,11 +97,11 @@ class Soak:
                     self.played["clock jumps"] += 1
         rig.wait_until_idle()
         assert not rig.server.violations, rig.server.violations
-        # The list of the busiest tables grows for five minutes. Let those be five rounds.
-        rig.clock.skip(60 * (len(self.memory) + 1))
         self.memory.append(rig.guard.memory("VmRSS"))
         # A health check or the metrics' own connection may be open at any one moment.
         self.descriptors.append(min(len(rig.descriptors()) for _ in range(3)))
+        # The list of the busiest tables grows for five minutes. Let those be five rounds.
+        rig.clock.skip(60 * len(self.memory))
         if self.killed:
             faults.kill_during_commits(rig, self.tables[0], chance.randint(1, 5))
             self.played["kills"] += 1
