@@ -1,5 +1,6 @@
 #include "net/tls/problem.h"
 
+#include "base/address.h"
 #include "base/text.h"
 
 #include <openssl/err.h>
@@ -81,21 +82,30 @@ char *hg_x509_lapse(const X509 *certificate)
                            date);
 }
 
-/* The names that a certificate is good for. */
+/* The names that a certificate is good for. OpenSSL's own listing gives none if one holds a NUL. */
 static char *names_of(const X509 *certificate)
 {
     GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
-    STACK_OF(CONF_VALUE) *texts = i2v_GENERAL_NAMES(NULL, names, NULL);
     g_autoptr(GString) list = g_string_new(NULL);
 
-    for (int i = 0; i < sk_CONF_VALUE_num(texts); i++) {
-        const CONF_VALUE *text = sk_CONF_VALUE_value(texts, i);
-        if (text->value && (g_str_equal(text->name, "DNS") || g_str_equal(text->name, "IP Address")))
-            g_string_append_printf(list, "%s%s", list->len > 0 ? ", " : "", text->value);
+    for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
+        int type = 0;
+        const ASN1_STRING *value = GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names, i), &type);
+        if (type != GEN_DNS && type != GEN_IPADD)
+            continue;
+        HgSlice name = {(const char *)ASN1_STRING_get0_data(value), (size_t)ASN1_STRING_length(value)};
+        char ip[HG_ADDRESS_TEXT_MAX];
+        if (type == GEN_IPADD && (name.len == 4 || name.len == 16)) {
+            HgAddress address = hg_address_of_ip(name.data, name.len, 0);
+            name = hg_slice_of(hg_address_ip_text(&address, ip));
+        }
+        g_string_append(list, list->len > 0 ? ", " : "");
+        g_string_append_len(list, name.data, (gssize)name.len);
     }
-    sk_CONF_VALUE_pop_free(texts, X509V3_conf_free);
     GENERAL_NAMES_free(names);
-    return list->len > 0 ? hg_printable(list->str) : hg_x509_name_text(X509_get_subject_name(certificate));
+    if (list->len == 0)
+        return hg_x509_name_text(X509_get_subject_name(certificate));
+    return hg_text_printable((HgSlice){list->str, list->len});
 }
 
 static char *describe_wrong_name(SSL *ssl, const X509 *certificate)

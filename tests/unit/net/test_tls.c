@@ -452,6 +452,28 @@ static void the_upstreams_name_and_issuer_are_verified(G_GNUC_UNUSED void **stat
     assert_handshake(settings, "hms.test", "^anonymous");
 }
 
+/* The subject does not count beside these names, so showing it would have the error contradict itself. */
+static void a_wrong_name_is_shown_beside_all_the_right_ones(G_GNUC_UNUSED void **state)
+{
+    /* The DNS name "a", NUL, newline, "b", and the address 2001:db8::1. */
+    X509_EXTENSION *names = X509V3_EXT_conf_nid(NULL, NULL, NID_subject_alt_name,
+                                                "DER:3018820461000a62871020010db8000000000000000000000001");
+    g_autoptr(X509) certificate = certificate_of("guard.pem");
+    g_autoptr(EVP_PKEY) key = key_of("guard.key");
+    g_autoptr(BIO) out = create("odd", ".pem");
+
+    X509_EXTENSION_free(X509_delete_ext(certificate, 0));
+    X509_add_ext(certificate, names, -1);
+    X509_EXTENSION_free(names);
+    assert_true(X509_sign(certificate, key, EVP_sha256()) && PEM_write_bio_X509(out, certificate) &&
+                BIO_flush(out));
+    HgTlsSettings settings = serving(FILES(NAME("odd.pem"), NAME("guard.key"), NULL, NULL), "odd.pem");
+
+    assert_handshake(settings, "guard", "is for a\\S+b, 2001:db8::1, not for the name guard");
+    assert_handshake(settings, "a", "not for the name a\\.");
+    assert_handshake(settings, "2001:db8::1", "^anonymous");
+}
+
 static void a_clients_certificate_gives_its_subject_or_the_reason(G_GNUC_UNUSED void **state)
 {
     HgTlsSettings settings =
@@ -831,6 +853,7 @@ int main(void)
         TLS_TEST(a_missing_or_wrong_password_is_named),
         TLS_TEST(a_certificate_outside_its_dates_replaces_no_valid_one),
         TLS_TEST(the_upstreams_name_and_issuer_are_verified),
+        TLS_TEST(a_wrong_name_is_shown_beside_all_the_right_ones),
         TLS_TEST(a_clients_certificate_gives_its_subject_or_the_reason),
         TLS_TEST(a_domain_does_not_stand_for_a_name),
         TLS_TEST(a_long_list_of_trusted_certificates_fails_no_handshake),
