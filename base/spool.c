@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
@@ -167,7 +166,9 @@ static ssize_t write_parts(const HgSpool *spool, const struct iovec *parts, int 
 {
     for (;;) {
         struct pollfd watched[] = {{spool->fd, POLLOUT, 0}, {spool->cancel_fd, POLLIN, 0}};
-        if (!spool->regular && spool->fd >= 0 && poll(watched, 2, -1) > 0 && watched[1].revents) {
+        if (!spool->regular && spool->fd >= 0 && poll(watched, 2, -1) < 0 && errno == EINTR)
+            continue;
+        if (watched[1].revents) {
             errno = ECANCELED;
             return -1;
         }
@@ -391,15 +392,9 @@ static HgSpool *new_spool(char *what, size_t capacity)
     return spool;
 }
 
-/* Signals belong to the event loop. Blocked, SIGPIPE and SIGXFSZ also become plain write errors. */
 static HgSpool *start(HgSpool *spool)
 {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     spool->thread = g_thread_new("spool", run_writer, g_atomic_rc_box_acquire(spool));
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return spool;
 }
 

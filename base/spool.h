@@ -1,6 +1,7 @@
 /* Writes to a file on a thread of its own, so that a slow or full disk never stalls the caller. Entries are
  * written whole and in order, or dropped and counted. While the file fails, they wait and are tried again.
- * Any thread may use a spool, and its diagnostics may come from its own. */
+ * Any thread may use a spool, and its diagnostics may come from its own. The process must ignore SIGPIPE and
+ * SIGXFSZ. */
 #pragma once
 
 #include "base/slice.h"

@@ -151,7 +151,9 @@ static HgExit run_daemon(const HgConfigSources *sources, GError **error)
         return hg_command_misuse(&hg_serve_command, error,
                                  "there is nowhere to listen. Give --listen HOST:PORT");
     (void)signal(SIGHUP, SIG_IGN);
+    /* These two become plain write errors, on every thread. */
     (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
     raise_file_limit();
 
     hg_log_start();

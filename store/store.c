@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -348,15 +347,8 @@ HgStore *hg_store_new(const char *folder, size_t limit, HgStoreLoaded loaded, vo
     store->loaded = loaded;
     store->data = data;
     g_mutex_init(&store->owner_lock);
-
-    /* Signals belong to the event loop. Blocked, SIGXFSZ also becomes a plain write error. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     store->recorder = g_thread_pool_new(record_doubts, NULL, 1, TRUE, NULL);
     store->thread = g_thread_new("store", run_thread, store);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return store;
 }
 
