@@ -237,7 +237,7 @@ HgGuard *hg_guard_new(HgConfig *config, GError **error)
 bool hg_guard_start(HgGuard *guard, GError **error)
 {
     HgLoop *loop = guard->parts.loop;
-    const HgConfig *config = guard->parts.config;
+    HgConfig *config = guard->parts.config;
     int inherited = sd_listen_fds(false);
     char text[HG_ADDRESS_TEXT_MAX];
 

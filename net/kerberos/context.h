@@ -22,8 +22,8 @@ bool hg_kerberos_check_keytab(const char *keytab, GError **error);
 typedef struct {
     char *keytab; /* for a client's ticket, with that client's first token */
     GBytes *token;
-    char *
-        principal; /* for the user's own: the server, in which _HOST stands for `host`; NULL for hive there */
+    /* For the user's own ticket: the server, in which _HOST stands for `host`; NULL for hive there. */
+    char *principal;
     char *host;
 
     HgKerberos *as_server;

@@ -305,19 +305,6 @@ static int compare_urgency(const void *left, const void *right)
     return hg_name_compare(a->name, b->name);
 }
 
-/* Where an operator reaches this guard. */
-static char *own_address(const HgConfig *config)
-{
-    const HgEndpoint *listen = &config->listen;
-
-    if (config->cluster_advertise.host)
-        return hg_endpoint_text(&config->cluster_advertise);
-    if (!listen->host || !listen->port)
-        return NULL;
-    bool anywhere = g_str_equal(listen->host, "0.0.0.0") || g_str_equal(listen->host, "::");
-    return hg_endpoint_text(&(HgEndpoint){anywhere ? (char *)g_get_host_name() : listen->host, listen->port});
-}
-
 /* A command that is cut is worse than none. */
 static json_t *show_command(const char *command)
 {
@@ -346,7 +333,8 @@ static json_t *show_damaged(const Damaged *table, const char *guard)
 static json_t *damaged_of(const HgFigures *figures)
 {
     g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(Damaged));
-    g_autofree char *guard = own_address(figures->config);
+    const HgConfig *config = figures->config;
+    g_autofree char *guard = hg_own_address(config, config->listen.port ? config->listen : (HgEndpoint){0});
     json_t *list = json_array();
 
     hg_engine_each_damage(figures->engine, collect_damage, all);

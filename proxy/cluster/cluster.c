@@ -331,16 +331,15 @@ static void on_news(void *data)
     review(cluster);
 }
 
-static char *advertised_address(const HgConfig *config, const HgAddress *bound)
+char *hg_own_address(const HgConfig *config, HgEndpoint listen)
 {
-    char ip[HG_ADDRESS_TEXT_MAX];
-
     if (config->cluster_advertise.host)
         return hg_endpoint_text(&config->cluster_advertise);
-    hg_address_ip_text(bound, ip);
-    bool anywhere = strcmp(ip, "0.0.0.0") == 0 || strcmp(ip, "::") == 0;
-    g_autofree char *host = g_strdup(anywhere ? g_get_host_name() : ip);
-    return hg_endpoint_text(&(HgEndpoint){host, bound->port});
+    if (!listen.host)
+        return NULL;
+    if (g_str_equal(listen.host, "0.0.0.0") || g_str_equal(listen.host, "::"))
+        listen.host = (char *)g_get_host_name();
+    return hg_endpoint_text(&listen);
 }
 
 void hg_cluster_configure(HgCluster *cluster, HgConfig *config)
@@ -352,16 +351,18 @@ void hg_cluster_configure(HgCluster *cluster, HgConfig *config)
     hg_pool_configure(cluster->others, config, NULL, NULL);
 }
 
-HgCluster *hg_cluster_start(HgLoop *loop, const HgConfig *config, char **passwords, const HgAddress *bound,
+HgCluster *hg_cluster_start(HgLoop *loop, HgConfig *config, char **passwords, const HgAddress *bound,
                             const HgClusterHooks *hooks)
 {
     HgCluster *cluster = g_new0(HgCluster, 1);
+    char ip[HG_ADDRESS_TEXT_MAX];
 
+    hg_address_ip_text(bound, ip);
     cluster->loop = loop;
     cluster->hooks = *hooks;
-    cluster->self = advertised_address(config, bound);
+    cluster->self = hg_own_address(config, (HgEndpoint){ip, bound->port});
     cluster->others = hg_pool_new(loop->base, "cluster: member");
-    hg_cluster_configure(cluster, (HgConfig *)config);
+    hg_cluster_configure(cluster, config);
     cluster->leader_changed_at = HG_NEVER;
     hg_timer_init_ticking(&cluster->timer, loop, review, cluster);
     cluster->journal = hg_journal_new();

@@ -54,8 +54,11 @@ typedef struct {
     void *data;
 } HgClusterHooks;
 
+/* The HOST:PORT at which others reach a guard that listens on `listen`; NULL if that is not known. */
+char *hg_own_address(const HgConfig *config, HgEndpoint listen);
+
 /* Joins in the background, as the guard that listens on `bound`. */
-HgCluster *hg_cluster_start(HgLoop *loop, const HgConfig *config, char **passwords, const HgAddress *bound,
+HgCluster *hg_cluster_start(HgLoop *loop, HgConfig *config, char **passwords, const HgAddress *bound,
                             const HgClusterHooks *hooks);
 
 /* Begins to keep `store` up to date with the leader's, unless it does already. The store must last until the
