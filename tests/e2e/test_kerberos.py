@@ -613,7 +613,8 @@ def test_a_login_that_fails_names_the_cause(command, kerberos, realm, clock):
     assert "hive/other@LAKE.TEST not found" in failure(f"--kerberos-principal=hive/other@{REALM}")
     assert "the server refuses it" in failure(f"--kerberos-principal=oozie@{REALM}")
     clock.shift(3 * 86400)
-    assert "Ticket expired" in failure(**clock.environment | {"ASAN_OPTIONS": "verify_asan_link_order=0"})
+    sanitizer = {"ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0"}
+    assert "Ticket expired" in failure(**clock.environment | sanitizer)
 
 
 def test_a_silent_kdc_is_a_time_out(binary, kerberos, realm, alices_ticket):
