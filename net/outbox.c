@@ -3,8 +3,8 @@
 enum {
     PARCEL_MAX = 16 * 1024,
     /* So that the peers have work while the loop serves the rest of a crowd. */
-    PARCELS_MAX = 16,
-    CAPACITY = PARCELS_MAX * PARCEL_MAX,
+    PARCELS_MAX = 64,
+    CAPACITY = 256 * 1024,
 };
 
 struct HgOutbox {
