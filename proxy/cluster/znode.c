@@ -86,5 +86,9 @@ int hg_znode_transact(zhandle_t *session, const zoo_op_t *steps, size_t count)
 {
     g_autofree zoo_op_result_t *results = g_new0(zoo_op_result_t, count);
 
+    /* On an expired session, the library frees paths that are not its own. It learns of an expiry only by
+     * connecting again, so a connected session is a round trip away from that. */
+    if (zoo_state(session) != ZOO_CONNECTED_STATE)
+        return ZCONNECTIONLOSS;
     return zoo_multi(session, (int)count, steps, results);
 }

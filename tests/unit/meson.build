@@ -16,7 +16,7 @@ suites = {
   'store': [['database'], ['rules/model.c', 'rules/rig.c'], store_layer],
   'replay': [['observer', 'segment', 'tcp'], [], replay_layer],
   'net': [['client', 'tls'], [], net_layer],
-  'proxy': [['journal', 'outbox'], [], proxy_layer],
+  'proxy': [['journal', 'outbox', 'znode'], [], proxy_layer],
   'cli': [['load', 'value'], [], cli_layer],
 }
 foreach suite, row : suites
