@@ -217,7 +217,7 @@ HG_INLINE HgScan run_in(HgScanner *scanner, HgInput *in, bool compact)
     bool going = !text_left || pass_text(scanner, &now.in, text_left, scanner->text_shown);
     while (going) {
         const HgScanFrame *hidden = scanner->frames + scanner->shown;
-        if (now.top < hidden)
+        if (scanner->visitor && now.top < hidden)
             going = step(scanner, &now, compact, true, &outcome);
         else
             do
