@@ -2,6 +2,7 @@
 
 import json
 import re
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,9 @@ def printed_settings(binary: Path, config: Path, directory: Path) -> dict[str, d
     """By section, what check-config makes of a copy of the file, beside the other files that it names."""
     Authority(directory).issue("guard")
     (directory / "cluster.password").write_text("password")
+    # One entry: hive@LAKE, with an AES key of zeros.
+    entry = struct.pack(">HH4sH4sIIBHH32x", 1, 4, b"LAKE", 4, b"hive", 1, 0, 1, 18, 32)
+    (directory / "hive.keytab").write_bytes(b"\5\2" + struct.pack(">I", len(entry)) + entry)
     (copy := directory / config.name).write_bytes(config.read_bytes())
     done = run_guard(binary, "check-config", "--print", copy)
     assert (done.returncode, done.stderr) == (0, "")
