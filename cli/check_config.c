@@ -33,7 +33,7 @@ static HgExit run(int argc, char **argv, GError **error)
         return HG_EXIT_TROUBLE;
 
     g_autofree char *shown = hg_printable(files[0]);
-    if (config->upstreams->len == 0 && !(config->cluster && config->discover_namespace))
+    if (!hg_config_names_metastore(config))
         g_warning("%s names no upstream, so serve will need --upstream", shown);
 
     g_autofree char *text = print ? hg_config_text(config) : g_strdup_printf("%s is valid.\n", shown);

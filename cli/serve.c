@@ -34,7 +34,7 @@ typedef struct {
 
 static bool names_a_metastore(const HgConfig *config, GError **error)
 {
-    if (config->upstreams->len > 0 || (config->cluster && config->discover_namespace))
+    if (hg_config_names_metastore(config))
         return true;
     hg_command_misuse(&hg_serve_command, error, "no metastore is named. Give --upstream HOST:PORT");
     return false;

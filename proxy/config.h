@@ -59,3 +59,9 @@ HgConfig *hg_config_new(void (*clear)(HgConfig *config));
 HgConfig *hg_config_ref(HgConfig *config);
 void hg_config_unref(HgConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HgConfig, hg_config_unref)
+
+/* Whether it lists any upstream, or has a cluster in which to discover them. */
+static inline bool hg_config_names_metastore(const HgConfig *config)
+{
+    return config->upstreams->len > 0 || (config->cluster && config->discover_namespace);
+}
