@@ -180,19 +180,7 @@ bool hg_guard_configure(HgGuard *guard, HgConfig *config, GError **error)
         return false;
     g_clear_pointer(&parts->tls, hg_tls_free);
     parts->tls = g_steal_pointer(&tls);
-    hg_config_ref(config);
-    g_clear_pointer(&parts->config, hg_config_unref);
-    parts->config = config;
-
-    parts->budget.max_message = config->max_message;
-    parts->budget.max_held = config->max_held;
-    parts->budget.max_depth = config->max_depth;
-    hg_engine_set_policy(parts->engine, config->policy);
-    hg_pool_configure(parts->upstreams, config, parts->tls, guard->listening);
-    hg_pool_schedule_checks(parts->upstreams, config->health_interval, config->admin.host != NULL);
-    /* Discovered upstreams are the cluster's to set. */
-    if (!config->discover_namespace || !parts->cluster)
-        hg_pool_set(parts->upstreams, config->upstreams);
+    hg_session_context_configure(parts, config, guard->listening);
     if (parts->cluster)
         hg_cluster_configure(parts->cluster, config);
     if (guard->listener)

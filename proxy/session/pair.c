@@ -3,6 +3,23 @@
 #include "base/log.h"
 #include "net/socket.h"
 
+void hg_session_context_configure(HgSessionContext *context, HgConfig *config, const GArray *own_addresses)
+{
+    hg_config_ref(config);
+    g_clear_pointer(&context->config, hg_config_unref);
+    context->config = config;
+
+    context->budget.max_message = config->max_message;
+    context->budget.max_held = config->max_held;
+    context->budget.max_depth = config->max_depth;
+    hg_engine_set_policy(context->engine, config->policy);
+    hg_pool_configure(context->upstreams, config, context->tls, own_addresses);
+    hg_pool_schedule_checks(context->upstreams, config->health_interval, config->admin.host != NULL);
+    /* Discovered upstreams are the cluster's to set. */
+    if (!config->discover_namespace || !context->cluster)
+        hg_pool_set(context->upstreams, config->upstreams);
+}
+
 const HgAddress *hg_pair_local_address(HgPair *pair)
 {
     if (!pair->has_local)

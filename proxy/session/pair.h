@@ -24,6 +24,10 @@ typedef struct {
     HgSessionCounters counters;
 } HgSessionContext;
 
+/* Keeps a reference to `config`, and applies it to the budget, the engine and the upstreams. They dial with
+ * the `tls` that the context has now. `own_addresses` is as for hg_pool_configure. */
+void hg_session_context_configure(HgSessionContext *context, HgConfig *config, const GArray *own_addresses);
+
 /* When a session should close of the guard's own accord. */
 typedef enum {
     HG_RETIRE_NEVER,

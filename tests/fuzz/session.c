@@ -96,15 +96,8 @@ static HgConfig *choose_config(Run *run, uint8_t options)
 /* Takes `config` over, as a guard does at its start and at a reload. */
 static void configure(HgSessionContext *parts, HgConfig *config)
 {
-    g_clear_pointer(&parts->config, hg_config_unref);
-    parts->config = config;
-    parts->budget.max_message = config->max_message;
-    parts->budget.max_held = config->max_held;
-    parts->budget.max_depth = config->max_depth;
-    hg_engine_set_policy(parts->engine, config->policy);
-    hg_pool_configure(parts->upstreams, config, parts->tls, NULL);
-    hg_pool_schedule_checks(parts->upstreams, config->health_interval, false);
-    hg_pool_set(parts->upstreams, config->upstreams);
+    hg_session_context_configure(parts, config, NULL);
+    hg_config_unref(config);
 }
 
 static void on_record(const HgRecord *record, void *data)
