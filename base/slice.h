@@ -96,3 +96,11 @@ static inline bool hg_slice_is_word(HgSlice text, const char *word)
 {
     return text.data && text.len == strlen(word) && g_ascii_strncasecmp(text.data, word, text.len) == 0;
 }
+
+/* A copy that lasts as long as `chunk`. Absent stays absent. */
+static inline HgSlice hg_slice_keep(GStringChunk *chunk, HgSlice text)
+{
+    if (text.data)
+        text.data = g_string_chunk_insert_len(chunk, text.data, (gssize)text.len);
+    return text;
+}

@@ -80,8 +80,7 @@ void hg_locks_free(HgLocks *locks)
 
 static HgSlice keep(GStringChunk *texts, HgSlice text)
 {
-    size_t len = MIN(text.len, TEXT_MAX);
-    return text.data ? (HgSlice){g_string_chunk_insert_len(texts, text.data, (gssize)len), len} : text;
+    return hg_slice_keep(texts, hg_slice_up_to(text, TEXT_MAX));
 }
 
 static Lock *add(HgLocks *locks, int64_t id, HgCaller *caller, const HgMessage *call, int64_t now)

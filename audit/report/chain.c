@@ -33,13 +33,6 @@ bool hg_record_was_misled(const HgRecord *record, HgPointer stale)
            hg_pointer_of(record->previous_location) == stale;
 }
 
-/* A copy that lasts as long as the link. */
-static HgSlice keep(HgLink *link, HgSlice text)
-{
-    return text.data ? (HgSlice){g_string_chunk_insert_len(link->text, text.data, (gssize)text.len), text.len}
-                     : text;
-}
-
 /* A link for an event that the record only implies: it has the time, but no caller. */
 static HgLink *infer_link(HgLinkKind kind, const HgRecord *record, HgSlice location)
 {
@@ -50,16 +43,16 @@ static HgLink *infer_link(HgLinkKind kind, const HgRecord *record, HgSlice locat
                      .mode = record->mode,
                      .inferred = true,
                      .text = g_string_chunk_new(TEXT_SIZE)};
-    link->location = keep(link, location);
+    link->location = hg_slice_keep(link->text, location);
     return link;
 }
 
 static void take_caller(HgLink *link, const HgRecord *record)
 {
-    link->source_ip = keep(link, record->source_ip);
+    link->source_ip = hg_slice_keep(link->text, record->source_ip);
     link->source_port = record->source_port;
-    link->user = keep(link, record->user);
-    link->method = keep(link, record->method);
+    link->user = hg_slice_keep(link->text, record->user);
+    link->method = hg_slice_keep(link->text, record->method);
     link->snapshot = record->snapshot;
 }
 
@@ -70,8 +63,8 @@ static HgLink *new_link(HgLinkKind kind, const HgRecord *record, HgSlice rule, H
     link->inferred = false;
     link->verdict = record->verdict;
     link->finding = hg_record_is_finding(record);
-    link->rule = keep(link, rule);
-    link->reason = keep(link, link->finding ? record->reason : HG_NO_SLICE);
+    link->rule = hg_slice_keep(link->text, rule);
+    link->reason = hg_slice_keep(link->text, link->finding ? record->reason : HG_NO_SLICE);
     return link;
 }
 
@@ -89,7 +82,7 @@ static void add_file(HgLink *link, HgSlice location)
         return;
     if ((link->file_count & (link->file_count + 1)) == 0) /* 0, 1, 3, 7... fill the array */
         link->files = g_renew(HgSlice, link->files, 2 * link->file_count + 1);
-    link->files[link->file_count++] = keep(link, location);
+    link->files[link->file_count++] = hg_slice_keep(link->text, location);
 }
 
 static HgLink *new_partitions_link(const HgRecord *record, HgSlice rule)
@@ -105,7 +98,7 @@ static HgLink *new_partitions_link(const HgRecord *record, HgSlice rule)
     if (record->partitions_listed < record->partition_count)
         g_string_append_printf(text, ", of which %zu are listed", record->partitions_listed);
     g_string_append(text, record->outcome == HG_OUTCOME_UNKNOWN ? ". Its reply never came." : ".");
-    link->reason = keep(link, hg_slice_of_string(text));
+    link->reason = hg_slice_keep(link->text, hg_slice_of_string(text));
     return link;
 }
 
@@ -116,8 +109,8 @@ static void merge_alert(HgLink *link, const HgRecord *alert, HgSlice rule)
     if (link->verdict == HG_VERDICT_REWRITE || link->verdict == HG_VERDICT_BLOCK)
         link->call_rule = link->rule;
     link->verdict = alert->verdict;
-    link->rule = keep(link, rule);
-    link->reason = keep(link, alert->reason);
+    link->rule = hg_slice_keep(link->text, rule);
+    link->reason = hg_slice_keep(link->text, alert->reason);
     if (alert->lost_count > link->file_count) {
         link->file_count = 0;
         for (size_t i = 0; i < alert->lost_count; i++)
@@ -128,8 +121,9 @@ static void merge_alert(HgLink *link, const HgRecord *alert, HgSlice rule)
     link->suspects = g_new(HgSuspect, alert->suspect_count);
     for (size_t i = 0; i < alert->suspect_count; i++) {
         const HgSuspect *from = &alert->suspects[i];
-        link->suspects[link->suspect_count++] = (HgSuspect){
-            keep(link, from->source_ip), keep(link, from->user), keep(link, from->method), from->time};
+        link->suspects[link->suspect_count++] =
+            (HgSuspect){hg_slice_keep(link->text, from->source_ip), hg_slice_keep(link->text, from->user),
+                        hg_slice_keep(link->text, from->method), from->time};
     }
 }
 
@@ -636,7 +630,7 @@ void hg_chain_rename(HgChain *chain, const HgRecord *record, const HgName *name)
     HgLink *link = new_link(HG_LINK_RENAME, record, HG_NO_SLICE, HG_NO_SLICE);
     link->finding = false;
     link->verdict = HG_VERDICT_PASS;
-    link->reason = keep(link, hg_slice_of(text));
+    link->reason = hg_slice_keep(link->text, hg_slice_of(text));
     append_link(chain, link);
     hg_name_unref(chain->name);
     chain->name = hg_name_ref(name);
